@@ -1,0 +1,97 @@
+"""Create ``.venv`` and install into it what a command needs, skipping what is already there."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+from collections.abc import Iterable
+from pathlib import Path
+
+from workspace.packages import ROOT, Package, dependency_groups, discover, resolve
+
+VENV = ROOT / ".venv"
+STAMPS = VENV / "silva-stamps.json"
+
+
+def executable(environment: Path, name: str = "python") -> Path:
+    """The path of a virtual environment's interpreter or script."""
+    if os.name == "nt":
+        return environment / "Scripts" / f"{name}.exe"
+    return environment / "bin" / name
+
+
+PYTHON = executable(VENV)
+
+
+def install_tools() -> None:
+    """Enough to run nox, lint and build; no PyTorch."""
+    _install("tools", dependency_groups("sessions", "build", "lint"))
+
+
+def install_packages(requirements: Iterable[str]) -> None:
+    """Install packages of this repository in editable mode, with all they depend on."""
+    packages, third_party = resolve(requirements, discover())
+    build_requirements = [r for package in packages for r in package.build_requirements]
+    _install("libraries", [*third_party, *build_requirements, *dependency_groups("build")])
+    for package in packages:
+        _install_editable(package)
+
+
+def install_everything() -> None:
+    """Every package with every extra, and what tests and documents them."""
+    install_tools()
+    requirements = dependency_groups("test", "docs")
+    for package in discover().values():
+        requirements += [package.name, *package.requirements(package.extras)]
+        requirements += package.test_requirements
+    install_packages(requirements)
+
+
+def install_peers() -> None:
+    """The libraries that parity tests and benchmarks compare against."""
+    _install("peer imports", dependency_groups("peer-imports"))
+    _install("peers", dependency_groups("peers"), "--no-deps")
+
+
+def _install(step: str, requirements: list[str], *options: str) -> None:
+    if not set(requirements) <= set(_stamps().get(step, [])):
+        _pip(step, *options, *sorted(set(requirements)))
+        _stamp(step, requirements)
+
+
+def _install_editable(package: Package) -> None:
+    # Python sources are live in an editable install; only metadata and compiled code go stale.
+    inputs = [package.path / "pyproject.toml", *package.path.glob("*.py"), *package.native_sources]
+    state = [str(package.path), package.fingerprint(inputs)]
+    if _stamps().get(package.name) != state:
+        _pip(package.name, "--no-deps", "--no-build-isolation", "--editable", str(package.path))
+        _stamp(package.name, state)
+
+
+def _pip(step: str, *arguments: str) -> None:
+    if not executable(VENV, "pip").exists():
+        _create_environment()
+    print(f"Installing {step} in {VENV} ...", flush=True)
+    # Without --no-warn-conflicts, pip reports the peers' NumPy pins as an error at every step.
+    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *arguments]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit(f"error: pip could not install {step}; fix the cause above and run this again")
+
+
+def _create_environment() -> None:
+    try:
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    except subprocess.CalledProcessError:
+        sys.exit(
+            f"error: {sys.executable} cannot put pip in a virtual environment; "
+            "on Debian and Ubuntu, install the python3-venv package"
+        )
+
+
+def _stamps() -> dict[str, list[str]]:
+    return json.loads(STAMPS.read_text(encoding="utf-8")) if STAMPS.exists() else {}
+
+
+def _stamp(step: str, state: list[str]) -> None:
+    STAMPS.write_text(json.dumps(_stamps() | {step: state}, indent=1), encoding="utf-8")
