@@ -1,0 +1,1 @@
+"""Reading users' tables, parsing targets, splitting, and writing tables back."""
