@@ -3,7 +3,7 @@
 usage: python tools/run.py COMMAND [ARGUMENTS]
 
   demo      train a graph network on generated data
-  tests     run every check, as CI does; "tests -s lint types" selects sessions as nox does
+  tests     run every check, as CI does; takes nox's options, as in "tests -s lint types"
   bench     time a training step against the peer libraries
   docs      build the manual in docs/_build/html
   build     put every package's wheel and sdist in dist/
@@ -27,7 +27,6 @@ from typing import Any
 
 from workspace import bootstrap
 from workspace.packages import ROOT
-from workspace.schedule import run_jobs
 
 PYTHON = str(bootstrap.PYTHON)
 NOX = [PYTHON, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py")]
@@ -57,18 +56,19 @@ def list_sessions(arguments: list[str]) -> int:
 
 
 def tests(arguments: list[str]) -> int:
-    names = prepare_sessions(arguments)
-    workers = min(os.cpu_count() or 1, MAX_WORKERS)
-    return 0 if run_jobs({name: [*NOX, "--session", name] for name in names}, workers) else 1
+    install_for_sessions(arguments)
+    workers = str(min(os.cpu_count() or 1, MAX_WORKERS))
+    command = [*NOX, "--allow-parallel", "--parallel", workers, *arguments]
+    return subprocess.call(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 
 def session(name: str, arguments: list[str]) -> int:
-    prepare_sessions(["--session", name])
+    install_for_sessions(["--session", name])
     return subprocess.call([*NOX, "--session", name, "--", *arguments])
 
 
-def prepare_sessions(selection: list[str]) -> list[str]:
-    """Install what the selected nox sessions need, and return their names."""
+def install_for_sessions(selection: list[str]) -> None:
+    """Install what the selected nox sessions need."""
     bootstrap.install_tools()
     listing = subprocess.run(
         [*NOX, "--list", "--json", *selection], stdout=subprocess.PIPE, text=True, check=False
@@ -79,7 +79,6 @@ def prepare_sessions(selection: list[str]) -> list[str]:
     for tag, install in NEEDS.items():
         if any(tag in session["tags"] for session in sessions):
             install()
-    return [session["session"] for session in sessions]
 
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {

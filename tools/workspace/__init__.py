@@ -1,5 +1,5 @@
 """What ``tools/run.py`` and the nox sessions are made of.
 
-``packages``, ``bootstrap`` and ``schedule`` run before anything is installed, so they use the
-standard library alone.
+``packages`` and ``bootstrap`` run before anything is installed, so they use the standard library
+alone.
 """

@@ -54,7 +54,9 @@ def page(module: ModuleType) -> str:
         members = sorted(e for e in exports if section_of(getattr(module, e)) == section)
         if members:
             rows = "".join(f"   {member}\n" for member in members)
-            tables.append(f".. rubric:: {section}\n\n.. autosummary::\n   :signatures: none\n\n{rows}")
+            tables.append(
+                f".. rubric:: {section}\n\n.. autosummary::\n   :signatures: none\n\n{rows}"
+            )
             entries.append(f"{section}\n{'-' * len(section)}\n")
             entries += [entry(directive, module, member, section) for member in members]
     head = f"{name}\n{'=' * len(name)}\n\n.. automodule:: {name}\n   :no-members:\n"
@@ -92,7 +94,9 @@ def resolve_in_any_package(
     return python.resolve_xref(env, node["refdoc"], app.builder, "obj", matches[0], node, content)
 
 
-def may_stay_unlinked(app: Sphinx, domain: Domain | None, node: addnodes.pending_xref) -> bool | None:
+def may_stay_unlinked(
+    app: Sphinx, domain: Domain | None, node: addnodes.pending_xref
+) -> bool | None:
     """Excuse annotations and other libraries' names; any other broken reference is a warning."""
     if domain is None or domain.name != "py":
         return None

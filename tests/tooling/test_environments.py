@@ -1,12 +1,10 @@
-"""The machinery under the sessions cannot turn a failure into a pass."""
+"""Environments hold what was declared, and are never stale."""
 
 import dataclasses
 import subprocess
-import sys
 
 from workspace import bootstrap, environments
 from workspace.packages import Package
-from workspace.schedule import run_jobs
 
 
 def test_a_linked_environment_holds_the_closure_and_nothing_else(tmp_path):
@@ -22,18 +20,6 @@ def test_a_linked_environment_holds_the_closure_and_nothing_else(tmp_path):
 def test_a_closure_follows_only_the_extras_asked_for():
     assert "aiohttp" in environments.installed_closure(["fsspec[http]"])
     assert "aiohttp" not in environments.installed_closure(["fsspec"])
-
-
-def test_one_failed_job_fails_the_run_and_the_others_still_run(capsys):
-    jobs = {
-        "broken": [sys.executable, "-c", "raise SystemExit('the cause')"],
-        "sound": [sys.executable, "-c", "print('3 passed, 1 skipped in 0.10s')"],
-    }
-    assert not run_jobs(jobs, workers=1)
-    output, summary = capsys.readouterr().out.split("--- Summary")
-    assert "the cause" in output
-    assert summary.splitlines()[1].split()[:2] == ["broken", "FAILED"]
-    assert summary.endswith("3 passed, 1 skipped\nsessions: 1 passed, 1 failed\n")
 
 
 def test_an_editable_install_is_repeated_only_when_it_is_stale(tmp_path, monkeypatch):
