@@ -1,0 +1,142 @@
+"""The two kinds of solve: a weight-tied network of some steps, and a search for an equilibrium."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from silva_solvers._loop import FlatMap, Solution, iterate
+from silva_solvers._precision import autocast_enabled
+from silva_solvers._scope import Scope
+from silva_solvers._state import Layout, Structure, check_systems
+from silva_solvers._stopping import Stopping, failure_tol
+from silva_solvers.config import SolverConfig, step_budget
+from silva_solvers.failure import FORWARD_REMEDIES, RANDOM_TRANSITION, describe
+from silva_solvers.gradients import METHODS
+from silva_solvers.gradients.approximate import phantom_steps
+from silva_solvers.gradients.linear import LinearSolver
+from silva_solvers.result import AdjointSlot, SolverResult, Status
+from silva_solvers.rules import damped
+
+
+class Problem:
+    """The checked arguments of one solve."""
+
+    def __init__(
+        self,
+        f: Callable[[Any], Any],
+        z0: Any,
+        config: SolverConfig,
+        batch: Any,
+        num_systems: int | None,
+        lipschitz: float | None,
+        scope: Scope,
+    ) -> None:
+        self.f, self.z0, self.config, self.lipschitz, self.scope = f, z0, config, lipschitz, scope
+        self.structure = Structure(z0)
+        self._systems = (config.anderson_batch_dims, batch, num_systems)
+        check_systems(self.structure, *self._systems)
+
+    def layout(self) -> Layout:
+        return Layout(self.structure, *self._systems)
+
+    def evaluate(self, z: Any) -> list[Tensor]:
+        return self.structure.leaves(self.scope.evaluate(self.f, z))
+
+    def result(self, layout: Layout, solution: Solution, slot: AdjointSlot) -> SolverResult[Any]:
+        report, lipschitz = solution.report, self.lipschitz
+        return SolverResult(
+            z=layout.unflatten(solution.z),
+            states=[layout.unflatten(state) for state in solution.states],
+            solver=report.solver,
+            system_status=report.system_status,
+            system_residuals=report.system_residuals,
+            system_relative_residuals=report.system_relative_residuals,
+            system_iterations=report.system_iterations,
+            trace=report.trace,
+            message=report.message,
+            error_bound=None if lipschitz is None else report.system_residuals / (1 - lipschitz),
+            _adjoint=slot,
+        )
+
+
+def unrolled_state(problem: Problem) -> Any:
+    """The state of an unrolled solve. Plain steps to a fixed budget need no bookkeeping."""
+    config, structure = problem.config, problem.structure
+    fz = problem.evaluate(problem.z0)
+    if config.solver != "picard" or config.return_best or not _fixed_budget(problem, fz):
+        return solve_unrolled(problem, fz).z
+    z = structure.leaves(problem.z0)
+    for step in range(step_budget(config)):
+        if step:
+            fz = problem.evaluate(structure.build(z))
+        z = [damped(old, new, config.alpha) for old, new in zip(z, fz, strict=True)]
+    return structure.build(z)
+
+
+def solve_unrolled(problem: Problem, first: list[Tensor] | None = None) -> SolverResult[Any]:
+    layout, config = problem.layout(), problem.config
+    first = problem.evaluate(problem.z0) if first is None else first
+    fixed = _fixed_budget(problem, first)
+    f = layout.flat_transition(problem.f, problem.scope)
+    z, fz = layout.flatten(problem.z0), layout.flatten(problem.structure.build(first))
+    stopping = Stopping.of(config, layout.precision)
+    with torch.set_grad_enabled(fixed and torch.is_grad_enabled()):
+        # A solve that stops at once must not hand back the caller's own tensor.
+        z = z if fixed else z.clone()
+        solution = iterate(f, z, fz, layout.systems, config, stopping, fixed_budget=fixed)
+    return problem.result(layout, solution, AdjointSlot())
+
+
+def _fixed_budget(problem: Problem, first: list[Tensor]) -> bool:
+    if torch.compiler.is_compiling() or problem.config.tol == 0 or first[0].is_meta:
+        return True
+    leaves = first + problem.structure.leaves(problem.z0)
+    recording = torch.is_grad_enabled() and any(leaf.requires_grad for leaf in leaves)
+    return recording or any(_has_tangent(leaf) for leaf in leaves)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return unpack_dual(tensor).tangent is not None
+
+
+def solve_at_equilibrium(problem: Problem, policy: str) -> SolverResult[Any]:
+    layout, config, slot = problem.layout(), problem.config, AdjointSlot()
+    f = layout.flat_transition(problem.f, problem.scope)
+    with torch.no_grad():
+        z = layout.flatten(problem.z0).detach().clone()
+        fz = f(z)
+        if _has_tangent(fz):
+            raise NotImplementedError(
+                f"backward_mode={config.backward_mode!r} has no forward-mode derivative. Use "
+                "reverse mode, linear_response, or backward_mode='unrolled'."
+            )
+        solution = iterate(f, z, fz, layout.systems, config, Stopping.of(config, layout.precision))
+        solution.report.message = _failure(f, solution, failure_tol(config, layout.precision))
+    if torch.is_grad_enabled():
+        if autocast_enabled(z.device):
+            torch.clear_autocast_cache()  # weights cast under no_grad would get no gradient
+        solver = LinearSolver(layout.systems, layout.precision, config, policy, slot)
+        solution.z = METHODS[config.backward_mode](f, solution, solver)
+        solution.states = [
+            phantom_steps(f, state, config.phantom_steps, config.phantom_tau)
+            for state in solution.states
+        ]
+    return problem.result(layout, solution, slot)
+
+
+def _failure(f: FlatMap, solution: Solution, limit: float) -> str | None:
+    report = solution.report
+    failed = (report.system_relative_residuals > limit) & ~report.system_converged
+    failed |= report.system_status >= Status.DIVERGED
+    if not failed.any():
+        return None
+    remedies = FORWARD_REMEDIES
+    once, again = f(solution.z).nan_to_num(), f(solution.z).nan_to_num()
+    if (once - again).norm() > 0.1 * limit * once.norm():
+        remedies = remedies | dict.fromkeys((Status.MAX_ITER, Status.STALLED), RANDOM_TRANSITION)
+    return describe("forward", report, failed, limit, remedies)

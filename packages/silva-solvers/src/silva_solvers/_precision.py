@@ -1,0 +1,67 @@
+"""What rounding allows a solve to achieve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+def autocast_enabled(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
+def without_autocast(function: Callable[..., T], device: torch.device) -> Callable[..., T]:
+    """``function``, kept in its arguments' dtype even if autocast is on now."""
+    if not autocast_enabled(device):
+        return function
+
+    def wrapped(*args: object) -> T:
+        with torch.autocast(device.type, enabled=False):
+            return function(*args)
+
+    return wrapped
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Residual levels, relative to the norm of ``f(z)``, that are due to rounding."""
+
+    dtype: torch.dtype  # of the solver's own arithmetic: float32 at least
+    storage: torch.dtype  # the coarsest that the state is rounded to
+    eps: float  # of the coarsest dtype that f computes in
+
+    @staticmethod
+    def of(dtypes: list[torch.dtype], device: torch.device) -> Precision:
+        dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+        storage = dtypes[0]
+        for other in dtypes:
+            if torch.finfo(other).eps > torch.finfo(storage).eps:
+                storage = other
+        eps = torch.finfo(storage).eps
+        if storage != torch.float64 and autocast_enabled(device):
+            eps = max(eps, torch.finfo(torch.get_autocast_dtype(device.type)).eps)
+        return Precision(dtype, storage, eps)
+
+    @property
+    def floor(self) -> float:
+        """A residual this small is rounding error."""
+        return max(4 * torch.finfo(self.dtype).eps, self.eps)
+
+    @property
+    def target(self) -> float:
+        """Where to stop at once. In half precision, going below the floor still gains digits."""
+        return max(4 * torch.finfo(self.dtype).eps, self.eps / 8)
+
+    @property
+    def plateau(self) -> float:
+        """A residual this small is rounding error if it has stopped shrinking."""
+        return max(64 * torch.finfo(self.dtype).eps, 4 * self.eps)
+
+    @property
+    def failure_tol(self) -> float:
+        return max(1e-3, 8 * self.eps)

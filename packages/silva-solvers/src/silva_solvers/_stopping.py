@@ -1,0 +1,94 @@
+"""When a system is done, and with what status."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from silva_solvers._budget import UnsetBudget
+from silva_solvers._precision import Precision
+from silva_solvers.config import SolverConfig, step_budget
+from silva_solvers.result import Status
+
+# Undamped steps without progress after which a solve with an unset budget gives up.
+_PATIENCE = 256
+
+
+def failure_tol(config: SolverConfig, precision: Precision) -> float:
+    return precision.failure_tol if config.failure_tol is None else config.failure_tol
+
+
+def patience(budget: int, alpha: float) -> int | None:
+    return math.ceil(_PATIENCE / alpha) if isinstance(budget, UnsetBudget) else None
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """A budget, and a tolerance on ``residual = |f(z) - z|`` given ``size = |f(z)|``."""
+
+    budget: int
+    precision: Precision
+    absolute: float | Tensor = 0.0
+    relative: float = 0.0
+    relative_eps: float = 0.0
+    # An absolute tolerance says nothing of a tiny state, so an equilibrium must meet this too.
+    ceiling: float | None = None
+    patience: int | None = None
+
+    @staticmethod
+    def of(config: SolverConfig, precision: Precision) -> Stopping:
+        budget, eps = step_budget(config), config.relative_eps
+        tols = (config.tol, 0.0) if config.stop_mode == "absolute" else (0.0, config.tol)
+        if not config.assumes_equilibrium:
+            return Stopping(budget, precision, *tols, eps)
+        wait = patience(config.max_iter, config.alpha)
+        return Stopping(budget, precision, *tols, eps, failure_tol(config, precision), wait)
+
+    def threshold(self, size: Tensor, floor: float) -> Tensor:
+        """The residual at or below which a system has converged."""
+        tolerance = (size + self.relative_eps) * self.relative if self.relative else self.absolute
+        threshold = (size * floor).clamp(min=tolerance)  # type: ignore[arg-type]
+        if self.ceiling is None:
+            return threshold
+        return torch.minimum(threshold, (size + self.relative_eps) * self.ceiling)
+
+    def status(
+        self, end: tuple[Tensor, Tensor], start: tuple[Tensor, Tensor], idle: Tensor
+    ) -> Tensor:
+        """Judge the ``(residual, size)`` pairs; ``idle`` marks those that stopped improving."""
+        residual, size = end
+        met = residual <= self.threshold(size, self.precision.floor)
+        met |= idle & (residual <= self.threshold(size, self.precision.plateau))
+        status = torch.where(idle, int(Status.STALLED), int(Status.MAX_ITER))
+        status = status.masked_fill(met, int(Status.CONVERGED))
+        # Under z + 1 the relative residual falls below any tolerance, with no fixed point near.
+        runaway = (size > 16 * start[1]) & (residual > 0.9 * start[0])
+        status = status.masked_fill(runaway, int(Status.DIVERGED))
+        return status.masked_fill(~(residual + size).isfinite(), int(Status.NON_FINITE))
+
+
+class Progress:
+    """Notices, every few steps, the systems whose residual has stopped shrinking."""
+
+    _WINDOW = 8
+
+    def __init__(self, stopping: Stopping, residual: Tensor) -> None:
+        self._stopping = stopping
+        self._lowest = self._lowest_at_window = self._lowest_at_patience = residual
+
+    def idle(self, iteration: int, residual: Tensor, size: Tensor) -> Tensor | None:
+        stopping = self._stopping
+        self._lowest = lowest = torch.minimum(self._lowest, residual)
+        idle = None
+        if iteration and iteration % self._WINDOW == 0:
+            noise = residual <= stopping.threshold(size, stopping.precision.plateau)
+            idle = noise & (lowest >= self._lowest_at_window)
+            self._lowest_at_window = lowest
+        if iteration and stopping.patience and iteration % stopping.patience == 0:
+            stalled = lowest > 0.99 * self._lowest_at_patience
+            idle = stalled if idle is None else idle | stalled
+            self._lowest_at_patience = lowest
+        return idle
