@@ -1,5 +1,6 @@
 """The project's checks. ``python tools/run.py SESSION`` sets up ``.venv`` and runs one in it."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -30,9 +31,12 @@ PYTEST = ["-m", "pytest", "-q", "--no-header", "--durations=3", "--durations-min
 
 # Tags that tell tools/run.py what to install first.
 LIBRARIES = ["libraries"]
-PEERS = ["libraries", "peers"]
+EDITABLE = [*LIBRARIES, "editable"]
+PEERS = [*EDITABLE, "peers"]
 
 nox.options.default_venv_backend = "none"
+# No session uses uv, so its absence is no news.
+logging.getLogger("nox").addFilter(lambda record: "uv binary" not in record.getMessage())
 
 # `run.py tests` starts the default sessions in the order below. The slow ones come early, so that
 # the workers finish together.
@@ -108,13 +112,13 @@ def installs_all(session: nox.Session) -> None:
     run_pytest(session, [ROOT / "tests" / "installs"])
 
 
-@nox.session(tags=LIBRARIES)
+@nox.session(tags=EDITABLE)
 def examples(session: nox.Session) -> None:
     """Run every Python block of the READMEs and the manual."""
     run_pytest(session, [ROOT / "tests" / "examples"])
 
 
-@nox.session(tags=LIBRARIES)
+@nox.session(tags=EDITABLE)
 def docs(session: nox.Session) -> None:
     """Build the manual in docs/_build/html, with warnings as errors."""
     output = ROOT / "docs" / "_build" / "html"
@@ -125,7 +129,7 @@ def docs(session: nox.Session) -> None:
     session.log(f"Open {output / 'index.html'}")
 
 
-@nox.session(tags=LIBRARIES)
+@nox.session(tags=EDITABLE)
 def imports(session: nox.Session) -> None:
     """Check that imports follow the package order and the declared dependencies."""
     if problems := import_rules.problems():

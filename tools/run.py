@@ -33,11 +33,15 @@ NOX = [PYTHON, "-m", "nox", "--noxfile", str(ROOT / "noxfile.py")]
 MAX_WORKERS = 4
 
 # What a session needs in .venv beyond nox itself, by its tags in noxfile.py.
-NEEDS = {"libraries": bootstrap.install_everything, "peers": bootstrap.install_peers}
+NEEDS: dict[str, Callable[[], None]] = {
+    "libraries": bootstrap.install_libraries,
+    "editable": bootstrap.install_packages,
+    "peers": bootstrap.install_peers,
+}
 
 
 def demo(arguments: list[str]) -> int:
-    bootstrap.install_packages(["silva-presets-graph", "silva-train"])
+    bootstrap.install_packages("silva-presets-graph", "silva-train")
     return subprocess.call([PYTHON, str(ROOT / "tools" / "demo.py"), *arguments])
 
 

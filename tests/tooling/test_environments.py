@@ -38,7 +38,7 @@ def test_an_editable_install_is_repeated_only_when_it_is_stale(tmp_path, monkeyp
     def install():
         steps.clear()
         monkeypatch.setattr(bootstrap, "discover", lambda: {"demo": package})
-        bootstrap.install_packages(["demo"])
+        bootstrap.install_packages("demo")
         return steps
 
     assert install() == ["libraries", "demo"]
@@ -47,6 +47,12 @@ def test_an_editable_install_is_repeated_only_when_it_is_stale(tmp_path, monkeyp
     kernel.write_text("// two")
     assert install() == ["demo"]
     monkeypatch.setenv("CXXFLAGS", "-DOTHER")
+    assert install() == ["demo"]
+    library = package.source / "libkernel.so"
+    package.source.mkdir()
+    library.touch()
+    install()
+    library.unlink()
     assert install() == ["demo"]
     package = dataclasses.replace(package, dependencies=["numpy"])
     assert install() == ["libraries"]

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 import venv
-from collections.abc import Iterable
 from pathlib import Path
 
-from workspace.packages import ROOT, Package, dependency_groups, discover, resolve
+from workspace.packages import LIBRARY_SUFFIXES, ROOT, Package, dependency_groups, discover, resolve
 
 VENV = ROOT / ".venv"
 STAMPS = VENV / "silva-stamps.json"
@@ -29,23 +28,27 @@ def install_tools() -> None:
     _install("tools", dependency_groups("sessions", "build", "lint"))
 
 
-def install_packages(requirements: Iterable[str]) -> None:
-    """Install packages of this repository in editable mode, with all they depend on."""
-    packages, third_party = resolve(requirements, discover())
+def install_libraries() -> None:
+    """What the packages need with every extra, and what tests and documents them."""
+    install_tools()
+    packages = discover()
+    requirements = dependency_groups("build", "test", "docs")
+    for package in packages.values():
+        requirements += package.requirements(package.extras)
+        requirements += package.test_requirements + package.build_requirements
+    _install("libraries", resolve(requirements, packages)[1])
+
+
+def install_packages(*names: str) -> None:
+    """The named packages, or all of them, in editable mode and with what they depend on."""
+    everything = discover()
+    packages, third_party = resolve(names or everything, everything)
     build_requirements = [r for package in packages for r in package.build_requirements]
     _install("libraries", [*third_party, *build_requirements, *dependency_groups("build")])
     for package in packages:
-        _install_editable(package)
-
-
-def install_everything() -> None:
-    """Every package with every extra, and what tests and documents them."""
-    install_tools()
-    requirements = dependency_groups("test", "docs")
-    for package in discover().values():
-        requirements += [package.name, *package.requirements(package.extras)]
-        requirements += package.test_requirements
-    install_packages(requirements)
+        if _stamps().get(package.name) != _editable_state(package):
+            _pip(package.name, "--no-deps", "--no-build-isolation", "--editable", str(package.path))
+            _stamp(package.name, _editable_state(package))
 
 
 def install_peers() -> None:
@@ -60,13 +63,12 @@ def _install(step: str, requirements: list[str], *options: str) -> None:
         _stamp(step, requirements)
 
 
-def _install_editable(package: Package) -> None:
+def _editable_state(package: Package) -> list[str]:
     # Python sources are live in an editable install; only metadata and compiled code go stale.
     inputs = [package.path / "pyproject.toml", *package.path.glob("*.py"), *package.native_sources]
-    state = [str(package.path), package.fingerprint(inputs)]
-    if _stamps().get(package.name) != state:
-        _pip(package.name, "--no-deps", "--no-build-isolation", "--editable", str(package.path))
-        _stamp(package.name, state)
+    # Another build in this tree may have removed the compiled libraries.
+    libraries = [file.name for file in package.source.rglob("*") if file.suffix in LIBRARY_SUFFIXES]
+    return [str(package.path), package.fingerprint(inputs), *sorted(libraries)]
 
 
 def _pip(step: str, *arguments: str) -> None:

@@ -1,0 +1,81 @@
+"""The documented install commands work outside the checkout and end in a trained model."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from workspace import environments
+from workspace.packages import DOMAIN_PREFIX, compiler, discover, resolve
+
+PACKAGES = discover()
+DOMAINS = {p.name.removeprefix(DOMAIN_PREFIX): p.name for p in PACKAGES.values() if p.is_domain}
+EXTRAS = {extra: [name] for extra, name in DOMAINS.items()} | {
+    "train": ["silva-operators", "silva-train"],
+    "graph,train": [DOMAINS["graph"], "silva-train"],
+    "all": list(PACKAGES),
+}
+SOURCES = ["clone", "git", "wheels", "sdists"]
+QUICK = [
+    ("clone", "graph,train", "compiler"),
+    ("git", "vision", "no-compiler"),
+    ("wheels", "all", "no-compiler"),
+    ("sdists", "molecular", "no-compiler"),
+]
+CASES = [
+    pytest.param(*case, marks=() if case in QUICK else pytest.mark.matrix)
+    for case in itertools.product(SOURCES, EXTRAS, ["compiler", "no-compiler"])
+]
+# Optimising the kernels takes most of an install's time, and the wheels are built with it anyway.
+TOOLCHAINS = {"compiler": {"CXXFLAGS": "-O0"}, "no-compiler": {"CXX": "no-such-compiler"}}
+
+
+def pip_arguments(source, extra, request):
+    if source == "clone":
+        return [f"{request.getfixturevalue('clone')}[{extra}]"]
+    if source == "git":
+        return [f"silva-workspace[{extra}] @ git+{request.getfixturevalue('clone').as_uri()}"]
+    pinned = [f"{name}=={PACKAGES[name].version}" for name in EXTRAS[extra]]
+    return ["--find-links", request.getfixturevalue(source), *pinned]
+
+
+def run(folder, *command):
+    """Run a command away from the checkout, and return the last line that it printed."""
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    process = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout.strip().rpartition("\n")[2]
+
+
+@pytest.mark.parametrize(("source", "extra", "toolchain"), CASES)
+def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, request):
+    if toolchain == "compiler" and not compiler():
+        pytest.skip("no C++ compiler here")
+    expected, third_party = resolve(EXTRAS[extra], PACKAGES)
+    python = environments.create(tmp_path / "env", third_party)
+
+    arguments = pip_arguments(source, extra, request)
+    environments.pip_install(python, "--find-links", index, *arguments, **TOOLCHAINS[toolchain])
+
+    script = shutil.copy(Path(__file__).with_name("use_install.py"), tmp_path)
+    report = json.loads(run(tmp_path, python, script))
+    report["versions"].pop("silva-workspace", None)
+    assert report["versions"] == {package.name: package.version for package in expected}
+    assert report["has_torchvision"] == (extra in ("vision", "all"))
+    compiled = bool(compiler()) if source == "wheels" else toolchain == "compiler"
+    assert report["backend"].startswith("native" if compiled else "pytorch")
+    assert set(report["losses"]) == {package.name for package in expected} - {"silva-solvers"}
+    for first, last in report["losses"].values():
+        assert last < 0.5 * first
+
+
+def test_a_missing_sibling_is_an_error_and_not_a_download(clone, index, tmp_path, capfd):
+    name = DOMAINS["graph"]
+    python = environments.create(tmp_path / "env", resolve([name], PACKAGES)[1])
+    with pytest.raises(subprocess.CalledProcessError):
+        environments.pip_install(python, "--find-links", index, clone / "packages" / name)
+    assert "No matching distribution found for silva-" in capfd.readouterr().err

@@ -1,0 +1,69 @@
+"""Train a tiny model with each package that is installed, and print a JSON report."""
+
+import json
+from importlib import metadata
+from importlib.util import find_spec
+
+import torch
+
+import silva_operators
+
+NODES = torch.arange(12)
+RING = torch.stack([NODES, NODES.roll(1)])
+
+
+def fit(model, *arguments, **keywords):
+    """The loss before and after a few steps towards a random target."""
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
+    target = torch.randn_like(model(*arguments, **keywords))
+    losses = []
+    for _ in range(30):
+        loss = (model(*arguments, **keywords) - target).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses[0], losses[-1]
+
+
+def fit_layer():
+    return fit(silva_operators.SILVALayer(16, 8, local="gat"), torch.randn(12, 16), RING)
+
+
+def fit_graph():
+    from silva_presets_graph import SILVAGraphPresetNetwork
+
+    return fit(SILVAGraphPresetNetwork(16, 8, 2, max_iter=3), torch.randn(12, 16), RING)
+
+
+def fit_vision():
+    from silva_presets_vision import SILVAVisionVectorClassifier
+
+    return fit(SILVAVisionVectorClassifier(16, 8, 2, max_iter=3), torch.randn(6, 1, 4, 4))
+
+
+def fit_molecular():
+    from silva_presets_molecular import SILVAMolecularRegressor
+
+    model = SILVAMolecularRegressor(8, max_iter=3, dropout=0.0)
+    pairs = torch.stack([NODES, NODES ^ 1])
+    return fit(model, x=NODES, edge_index=pairs, edge_attr=NODES // 6, batch=NODES // 2)
+
+
+FITS = {
+    "silva-operators": fit_layer,
+    "silva-presets-graph": fit_graph,
+    "silva-presets-vision": fit_vision,
+    "silva-presets-molecular": fit_molecular,
+}
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    versions = {d.name: d.version for d in metadata.distributions() if d.name.startswith("silva")}
+    report = {
+        "versions": versions,
+        "backend": silva_operators.backend(),
+        "has_torchvision": find_spec("torchvision") is not None,
+        "losses": {name: FITS[name]() for name in FITS if name in versions},
+    }
+    print(json.dumps(report))
