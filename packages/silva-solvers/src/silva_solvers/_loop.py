@@ -15,6 +15,7 @@ from silva_solvers.config import SolverConfig
 from silva_solvers.protocols import Step
 from silva_solvers.result import SolveReport
 from silva_solvers.rules import rule_name, start_rule
+from silva_solvers.rules._secants import Setting
 from silva_solvers.systems import Systems
 
 FlatMap = Callable[[Tensor], Tensor]
@@ -44,7 +45,7 @@ def iterate(
     the device. Otherwise each system is frozen once it stops, at the price of one read a step.
     """
     precision, budget = stopping.precision, stopping.budget
-    step = start_rule(config, systems, precision)
+    step = start_rule(config, Setting(systems, precision, traced=fixed_budget))
     propose = without_autocast(step, z.device)
     rounds = precision.storage != precision.dtype
     trace: list[Tensor] = []
@@ -98,6 +99,9 @@ def iterate(
         else:
             fz = f(z)
 
+    if config.backward_mode == "shine":
+        # Slower batch mates would have shown the rule this iterate, so always show it.
+        propose(z, fz, difference)
     broken = ~(last.residual + last.size).isfinite()
     if not fixed_budget and broken.any():
         z = systems.where(~broken, z, torch.nan)

@@ -14,13 +14,13 @@ from silva_solvers._precision import autocast_enabled
 from silva_solvers._scope import Scope
 from silva_solvers._state import Layout, Structure, check_systems
 from silva_solvers._stopping import Stopping, failure_tol
-from silva_solvers.config import SolverConfig, step_budget
+from silva_solvers.config import SolverConfig
 from silva_solvers.failure import FORWARD_REMEDIES, RANDOM_TRANSITION, describe
 from silva_solvers.gradients import METHODS
 from silva_solvers.gradients.approximate import phantom_steps
 from silva_solvers.gradients.linear import LinearSolver
 from silva_solvers.result import AdjointSlot, SolverResult, Status
-from silva_solvers.rules import damped
+from silva_solvers.rules.picard import damped
 
 
 class Problem:
@@ -71,7 +71,7 @@ def unrolled_state(problem: Problem) -> Any:
     if config.solver != "picard" or config.return_best or not _fixed_budget(problem, fz):
         return solve_unrolled(problem, fz).z
     z = structure.leaves(problem.z0)
-    for step in range(step_budget(config)):
+    for step in range(config.max_iter):
         if step:
             fz = problem.evaluate(structure.build(z))
         z = [damped(old, new, config.alpha) for old, new in zip(z, fz, strict=True)]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from silva_solvers._budget import UnsetBudget
 from silva_solvers._precision import Precision
-from silva_solvers.config import SolverConfig, step_budget
+from silva_solvers.config import SolverConfig
 from silva_solvers.result import Status
 
 # Undamped steps without progress after which a solve with an unset budget gives up.
@@ -40,7 +40,7 @@ class Stopping:
 
     @staticmethod
     def of(config: SolverConfig, precision: Precision) -> Stopping:
-        budget, eps = step_budget(config), config.relative_eps
+        budget, eps = int(config.max_iter), config.relative_eps
         tols = (config.tol, 0.0) if config.stop_mode == "absolute" else (0.0, config.tol)
         if not config.assumes_equilibrium:
             return Stopping(budget, precision, *tols, eps)
@@ -65,7 +65,8 @@ class Stopping:
         status = torch.where(idle, int(Status.STALLED), int(Status.MAX_ITER))
         status = status.masked_fill(met, int(Status.CONVERGED))
         # Under z + 1 the relative residual falls below any tolerance, with no fixed point near.
-        runaway = (size > 16 * start[1]) & (residual > 0.9 * start[0])
+        resolved = torch.maximum(residual, size * self.precision.target)
+        runaway = (size > 16 * start[1]) & (resolved > 0.9 * start[0])
         status = status.masked_fill(runaway, int(Status.DIVERGED))
         return status.masked_fill(~(residual + size).isfinite(), int(Status.NON_FINITE))
 

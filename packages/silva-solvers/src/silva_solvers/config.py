@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
-from silva_solvers._budget import EQUILIBRIUM_BUDGET, UNROLLED_BUDGET, Budget, UnsetBudget
+from silva_solvers._budget import UNROLLED_BUDGET, Budget, UnsetBudget
 from silva_solvers._checks import check_choice, check_integer, check_number, check_setting_names
 from silva_solvers.protocols import StepRule
 
@@ -106,7 +105,6 @@ class SolverConfig:
 
     def __post_init__(self) -> None:
         self._check_each_field()
-        self._resolve_budgets()
         self._check_combinations()
 
     @property
@@ -154,7 +152,9 @@ class SolverConfig:
         return cls(**fields)
 
     def _check_each_field(self) -> None:
-        values = vars(self)  # written to directly: the dataclass is frozen
+        def store(name: str, value: object) -> None:  # plain Python values, ready for JSON
+            object.__setattr__(self, name, value)
+
         if isinstance(self.solver, type):
             raise ValueError(f"solver must be an instance: write {self.solver.__name__}().")
         if isinstance(self.solver, str):
@@ -165,39 +165,26 @@ class SolverConfig:
                 f"start(systems, config); got {self.solver!r}."
             )
         for name, choices in _CHOICES.items():
-            check_choice(name, values[name], choices)
+            check_choice(name, getattr(self, name), choices)
         for name, minimum in _INTEGER_MINIMA.items():
-            values[name] = check_integer(name, values[name], minimum)
+            store(name, check_integer(name, getattr(self, name), minimum))
         for name in _FRACTIONS:
-            values[name] = check_number(name, values[name], positive=True, maximum=1)
+            store(name, check_number(name, getattr(self, name), positive=True, maximum=1))
         for name in _NON_NEGATIVE + _POSITIVE:
-            values[name] = check_number(name, values[name], positive=name in _POSITIVE)
+            store(name, check_number(name, getattr(self, name), positive=name in _POSITIVE))
         for name in ("return_best", "track_residuals"):
-            if not isinstance(values[name], bool):
-                raise ValueError(f"{name} must be True or False; got {values[name]!r}.")
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"{name} must be True or False; got {getattr(self, name)!r}.")
         if self.failure_tol is not None:
-            values["failure_tol"] = check_number("failure_tol", self.failure_tol, positive=True)
+            store("failure_tol", check_number("failure_tol", self.failure_tol, positive=True))
         if self.eval_max_iter is not None:
-            values["eval_max_iter"] = check_integer("eval_max_iter", self.eval_max_iter, 1)
+            store("eval_max_iter", check_integer("eval_max_iter", self.eval_max_iter, 1))
         if not isinstance(self.indexing, Iterable):
             raise ValueError(f"indexing must be a sequence of iterations; got {self.indexing!r}.")
-        values["indexing"] = tuple(check_integer("indexing", k, 1) for k in self.indexing)
-
-    def _resolve_budgets(self) -> None:
-        values = vars(self)
-        ample = math.ceil(EQUILIBRIUM_BUDGET / self.alpha)
-        for name in _BUDGETS:
-            budget = values[name]
-            if isinstance(budget, UnsetBudget):
-                steps = ample if self.assumes_equilibrium else budget.unrolled
-                values[name] = UnsetBudget(steps, budget.unrolled)
-            else:
-                values[name] = check_integer(name, budget, 1)
-        # torch.compile traces neither the descriptor nor a subclass of int.
-        values["_steps"] = int(self.max_iter)
+        store("indexing", tuple(check_integer("indexing", k, 1) for k in self.indexing))
 
     def _check_combinations(self) -> None:
-        if max(self.indexing, default=0) > self.max_iter:
+        if self.indexing and max(self.indexing) > self.max_iter:
             raise ValueError(
                 f"indexing asks for iteration {max(self.indexing)}, beyond "
                 f"max_iter={self.max_iter}. Raise max_iter or drop that index."
@@ -215,12 +202,6 @@ class SolverConfig:
 
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(SolverConfig))
-
-
-def step_budget(config: SolverConfig) -> int:
-    """``config.max_iter``, in a form that compiles."""
-    steps: int = config._steps  # type: ignore[attr-defined]
-    return steps
 
 
 class SolverOptions(TypedDict, total=False):

@@ -12,7 +12,7 @@ from silva_solvers._loop import FlatMap, Solution
 from silva_solvers._precision import without_autocast
 from silva_solvers.gradients._attach import Limit, attach, needs_gradient
 from silva_solvers.gradients.linear import Jacobian, LinearSolver
-from silva_solvers.rules import damped
+from silva_solvers.rules.picard import damped
 
 _FIRST_ORDER_ONLY = Limit(
     0,

@@ -2,30 +2,17 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
-from silva_solvers._precision import Precision
 from silva_solvers.config import SolverConfig
 from silva_solvers.protocols import Step
+from silva_solvers.rules._secants import Setting
 from silva_solvers.rules.anderson import Anderson
 from silva_solvers.rules.broyden import Broyden
-from silva_solvers.systems import Systems
+from silva_solvers.rules.picard import Picard
 
-
-def _picard(systems: Systems, config: SolverConfig, precision: Precision) -> Step:
-    def step(z: Tensor, fz: Tensor, residual: Tensor) -> Tensor:
-        return damped(z, fz, config.alpha)
-
-    return step
-
-
-def damped(z: Tensor, fz: Tensor, alpha: float) -> Tensor:
-    return fz if alpha == 1 else torch.lerp(z, fz, alpha)
-
-
-_RULES: dict[str, Callable[[Systems, SolverConfig, Precision], Step]] = {
-    "picard": _picard,
+_RULES: dict[str, Callable[[Setting, SolverConfig], Step]] = {
+    "picard": Picard,
     "anderson": Anderson,
     "broyden": Broyden,
 }
@@ -35,10 +22,10 @@ def rule_name(config: SolverConfig) -> str:
     return config.solver if isinstance(config.solver, str) else type(config.solver).__name__
 
 
-def start_rule(config: SolverConfig, systems: Systems, precision: Precision) -> Step:
+def start_rule(config: SolverConfig, setting: Setting) -> Step:
     if isinstance(config.solver, str):
-        return _RULES[config.solver](systems, config, precision)
-    step = config.solver.start(systems, config)
+        return _RULES[config.solver](setting, config)
+    step = config.solver.start(setting.systems, config)
 
     def checked(z: Tensor, fz: Tensor, residual: Tensor) -> Tensor:
         proposal = step(z, fz, residual)
