@@ -1,0 +1,1 @@
+"""Fused kernels. Each has a plain PyTorch twin, which defines it and runs on any device."""

@@ -1,0 +1,71 @@
+// Each query's k best keys within its graph. Scores are made a register tile at a time and
+// dropped unless they beat the k-th best so far, so no nodes x nodes matrix exists.
+#pragma once
+#include "simd.h"
+
+// Keeps `scores` descending; among equals the earlier key stays ahead. NaN counts as largest.
+template <class T>
+INLINE void offer(T score, Id key, T* scores, Id* keys, Index k) {
+  if (score <= scores[k - 1]) return;
+  if (score != score) score = kInfinity<T>;
+  Index at = k - 1;
+  for (; at > 0 && scores[at - 1] < score; --at) scores[at] = scores[at - 1], keys[at] = keys[at - 1];
+  scores[at] = score, keys[at] = key;
+}
+
+// Rows are sorted by graph; `first` and `last` bound each row's graph. The score is
+// query . key + offset[key]. Places that stay empty hold -1.
+template <class T>
+void top_k(Index threads, const T* queries, const T* keys, const T* offset, const Id* first,
+           const Id* last, Index rows, Index width, Index k, Index exclude_self, Id* out) {
+  constexpr Index kVectors = kVectorBytes == 64 ? 4 : 2, kTile = kVectors * kLanes<T>, kRows = 6;
+  constexpr Index kBlock = 16 * kRows;
+  // Keys are transposed tile by tile, with the offsets as one more channel.
+  Index tiles = (rows + kTile - 1) / kTile, tile_size = (width + 1) * kTile;
+  std::vector<Vec<T>> storage(tiles * (width + 1) * kVectors);
+  T* packed = reinterpret_cast<T*>(storage.data());
+  for_row_ranges(threads, rows, width, [=](Index begin, Index end, Index) {
+    for (Index row = begin; row < end; ++row) {
+      T* to = packed + row / kTile * tile_size + row % kTile;
+      for (Index c = 0; c < width; ++c) to[c * kTile] = keys[row * width + c];
+      to[width * kTile] = offset ? offset[row] : 0;
+    }
+  });
+  in_parallel(threads, rows * width * kTile, [=](Index part, Index parts) {
+    std::vector<T> best(kBlock * k);
+    for (Index begin = part * kBlock; begin < rows; begin += parts * kBlock) {
+      Index end = std::min(rows, begin + kBlock);
+      std::fill(best.begin(), best.end(), -kInfinity<T>);
+      std::fill(out + begin * k, out + end * k, -1);
+      for (Index tile = first[begin] / kTile; tile * kTile < last[end - 1]; ++tile)
+        for (Index row = begin; row < end; row += kRows) {
+          Index count = std::min(kRows, end - row), start = tile * kTile;
+          if (start >= last[row + count - 1] || start + kTile <= first[row]) continue;
+          const T *key = packed + tile * tile_size, *query[kRows];
+          Vec<T> sums[kRows][kVectors];
+          UNROLL for (Index i = 0; i < kRows; ++i) {
+            query[i] = queries + std::min(row + i, end - 1) * width;
+            UNROLL for (Index v = 0; v < kVectors; ++v) sums[i][v] = load(key + width * kTile + v * kLanes<T>);
+          }
+          for (Index c = 0; c < width; ++c)
+            UNROLL for (Index i = 0; i < kRows; ++i)
+              UNROLL for (Index v = 0; v < kVectors; ++v)
+                sums[i][v] += query[i][c] * load(key + c * kTile + v * kLanes<T>);
+          T tile_scores[kRows][kTile];
+          UNROLL for (Index i = 0; i < kRows; ++i)
+            UNROLL for (Index v = 0; v < kVectors; ++v) store(tile_scores[i] + v * kLanes<T>, sums[i][v]);
+          for (Index i = 0, own = row; i < count; ++i, ++own) {
+            T* scores = best.data() + (own - begin) * k;
+            uint64_t better = 0;
+            UNROLL for (Index at = 0; at < kTile; at += kLanes<T>)
+              better |= lanes_above<T>(load(tile_scores[i] + at), scores[k - 1]) << at;
+            for (; better; better &= better - 1) {
+              Index at = __builtin_ctzll(better), other = start + at;
+              if (other >= first[own] && other < last[own] && !(exclude_self && other == own))
+                offer(tile_scores[i][at], Id(other), scores, out + own * k, k);
+            }
+          }
+        }
+    }
+  });
+}

@@ -1,0 +1,62 @@
+"""What a type checker asks of a user's operator. Do not inherit from these; just match them.
+
+Each declares ``forward`` as well as ``__call__``, since torch types a module's call as taking
+anything. A layer passes an empty edge list or an all-zero batch, never None.
+"""
+
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from torch import Tensor
+
+Made = TypeVar("Made", covariant=True)
+
+
+class LocalOperator(Protocol):
+    """A module over each row's neighbours."""
+
+    def forward(self, z: Tensor, /, *, edge_index: Tensor) -> Tensor: ...
+    def __call__(self, z: Tensor, /, *, edge_index: Tensor) -> Tensor: ...
+
+
+class BondOperator(Protocol):
+    """A local module that also reads edge features."""
+
+    def forward(self, z: Tensor, /, *, edge_index: Tensor, edge_attr: Tensor) -> Tensor: ...
+    def __call__(self, z: Tensor, /, *, edge_index: Tensor, edge_attr: Tensor) -> Tensor: ...
+
+
+class GlobalOperator(Protocol):
+    """A module over each whole graph."""
+
+    def forward(self, z: Tensor, /, *, batch: Tensor) -> Tensor: ...
+    def __call__(self, z: Tensor, /, *, batch: Tensor) -> Tensor: ...
+
+
+class SelfOperator(Protocol):
+    """A module over each row alone."""
+
+    def forward(self, z: Tensor, /) -> Tensor: ...
+    def __call__(self, z: Tensor, /) -> Tensor: ...
+
+
+class OperatorFactory(Protocol[Made]):
+    """A class or function from a width to a new operator."""
+
+    # Modules are callable too; only classes and functions have a name.
+    @property
+    def __name__(self) -> str: ...
+    def __call__(self, width: int, /, *args: Any, **kwargs: Any) -> Made: ...
+
+
+LocalBranch: TypeAlias = (
+    str | LocalOperator | BondOperator | OperatorFactory[LocalOperator | BondOperator] | None
+)
+"""A local term: its name, a module, a factory, or None for none."""
+GlobalBranch: TypeAlias = str | GlobalOperator | OperatorFactory[GlobalOperator] | None
+"""A global term: its name, a module, a factory, or None for none."""
+SelfBranch: TypeAlias = str | SelfOperator | OperatorFactory[SelfOperator] | None
+"""A self term: its name, a module, a factory, or None for none."""
+
+Item = TypeVar("Item")
+# Not a Sequence: a module passes for one, which would let a wrong element through.
+OneOrMore: TypeAlias = Item | list[Item] | tuple[Item, ...]
