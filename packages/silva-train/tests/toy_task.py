@@ -1,4 +1,4 @@
-"""A complete task in miniature: numeric columns of a table go through one SILVA layer."""
+"""A complete task in miniature: numeric columns of a table go through one equilibrium layer."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,7 @@ import torch
 from torch import nn
 from torch.utils.data import default_collate
 
-from silva_operators import SILVALayer
-from silva_solvers import SolverConfig
+from silva_solvers import DEQLayer, SolverConfig
 from silva_train import (
     Architecture,
     Chunk,
@@ -27,16 +26,42 @@ from silva_train import (
 )
 
 
-class ToyNetwork(nn.Module):
+class SilvaNetwork(nn.Module):
     def __init__(
         self, in_dim: int, out_dim: int, hidden_dim: int = 8, dropout: float = 0.0, **solver
     ):
+        from silva_operators import SILVALayer
         super().__init__()
         self.layer = SILVALayer(in_dim, hidden_dim, config=SolverConfig(**solver), contraction=0.5)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_dim, out_dim))
 
     def forward(self, x):
         return self.head(self.layer(x, batch=torch.arange(len(x))))
+
+
+class Transition(nn.Module):
+    """A contraction, but for rows whose first feature is above 100: those have no fixed point."""
+
+    def __init__(self, in_dim, width):
+        super().__init__()
+        self.stimulus, self.mix = nn.Linear(in_dim, width), nn.Linear(width, width, bias=False)
+
+    def forward(self, z, x):
+        settles = torch.tanh(self.stimulus(x) + 0.5 * self.mix(z) / self.mix.weight.norm())
+        return torch.where(x[:, :1] > 100, z + 1, settles)
+
+
+class PlainNetwork(nn.Module):
+    def __init__(
+        self, in_dim: int, out_dim: int, width: int = 8, dropout: float = 0.0, **solver
+    ):
+        super().__init__()
+        config = SolverConfig(**{"anderson_batch_dims": 1, **solver})
+        self.layer, self.width = DEQLayer(Transition(in_dim, width), config), width
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, out_dim))
+
+    def forward(self, x):
+        return self.head(self.layer(x.new_zeros(len(x), self.width), x))
 
 
 @dataclass(frozen=True)
@@ -78,7 +103,7 @@ class ToyTask:
     predict_options = PredictOptions
 
     def __init__(self):
-        self.models = {"toy": Architecture(ToyNetwork)}
+        self.models = {"plain": Architecture(PlainNetwork), "silva": Architecture(SilvaNetwork)}
 
     def read(self, options, seed):
         table = read_table(options.data, expect=options.target)
@@ -106,7 +131,7 @@ class ToyTask:
 
     def recipe(self, data, model):
         return Recipe(
-            model="toy",
+            model=model or "plain",
             sizes={"in_dim": len(data.description["features"]), "out_dim": data.objective.out_dim},
             options={"max_iter": 6},
             training=TrainingConfig(epochs=3, lr=0.05, batch_size=32),

@@ -23,11 +23,23 @@ if TYPE_CHECKING:
     from silva_train.objective import Objective as Objective
     from silva_train.objective import Target as Target
     from silva_train.options import option as option
+    from silva_train.report.page import write_report as write_report
+    from silva_train.report.plots import plot_branch_shares as plot_branch_shares
+    from silva_train.report.plots import plot_learning_curves as plot_learning_curves
+    from silva_train.report.plots import plot_predictions as plot_predictions
+    from silva_train.report.plots import plot_residuals as plot_residuals
+    from silva_train.report.plots import plot_spectral_radii as plot_spectral_radii
+    from silva_train.report.plots import plot_trajectories as plot_trajectories
+    from silva_train.runs.folder import Run as Run
+    from silva_train.runs.loading import load as load
+    from silva_train.runs.predict import predict as predict
     from silva_train.task import Architecture as Architecture
     from silva_train.task import Chunk as Chunk
     from silva_train.task import Recipe as Recipe
     from silva_train.task import Task as Task
     from silva_train.task import TrainingData as TrainingData
+    from silva_train.training import fit as fit
+    from silva_train.training import train as train
 
 # Imported on first use, so that `silva --help` loads no torch, and predicting no Lightning.
 _EXPORTS = {
@@ -39,7 +51,20 @@ _EXPORTS = {
     "errors": ["BadRow", "UserError", "candidates"],
     "objective": ["Objective", "Target"],
     "options": ["option"],
+    "report.page": ["write_report"],
+    "report.plots": [
+        "plot_branch_shares",
+        "plot_learning_curves",
+        "plot_predictions",
+        "plot_residuals",
+        "plot_spectral_radii",
+        "plot_trajectories",
+    ],
+    "runs.folder": ["Run"],
+    "runs.loading": ["load"],
+    "runs.predict": ["predict"],
     "task": ["Architecture", "Chunk", "Recipe", "Task", "TrainingData"],
+    "training": ["fit", "train"],
 }
 
 if not TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,12 @@ class Target:
         """Turn ``(rows, width)`` outputs into probabilities, or ``(rows,)`` numbers, in float64."""
         output = output.double()
         return output.softmax(dim=1) if self.classes else self.mean + self.std * output[:, 0]
+
+    def spell(self, label: float) -> str:
+        """Write a class index as its name and a number in full; NaN is blank."""
+        if math.isnan(label):
+            return ""
+        return self.classes[int(label)] if self.classes else f"{label:.9g}"
 
 
 @dataclass(frozen=True)

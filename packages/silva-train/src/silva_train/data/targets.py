@@ -49,6 +49,7 @@ def parse_targets(table: Table, names: Sequence[str], kind: TargetKind = "auto")
     that repeat and either take two values or count up from 0 or 1. Other numbers are regression.
     Tasks offer ``kind`` as the flag ``--objective``, which messages refer to.
     """
+    names = [part for name in names for part in ([name] if table.find(name) else name.split(","))]
     columns = [table.column(name, flag="--target") for name in names]
     if not columns:
         raise UserError(

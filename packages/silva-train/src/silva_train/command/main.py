@@ -1,0 +1,158 @@
+"""The entry point. It imports little until a command needs more, so that help is quick."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from silva_train.command.flags import Parser
+from silva_train.config import TrainingConfig
+from silva_train.errors import UserError, candidates
+from silva_train.options import build_options, option
+from silva_train.registry import load_task, model_options, task_names
+
+_HELP = """\
+usage: silva train TASK [DATA] --out RUN [options]
+       silva predict RUN [DATA] --out predictions.csv [options]
+       silva report RUN
+
+Train a SILVA equilibrium network on your own files, predict with it, and look inside it.
+
+  train    fit a model and write a run folder; options: silva train TASK --help
+  predict  add predictions to every row of new data; options: silva predict RUN --help
+  report   write RUN/report.html
+
+installed tasks: {tasks}"""
+
+
+@dataclass(frozen=True)
+class _TrainFlags:
+    out: Path | None = option(None, "the run folder to write (required)")
+    model: str | None = option(None, "which of the task's models to train")
+    config: Path | None = option(None, "a TOML, YAML or JSON file of options; flags override it")
+    resume: bool = option(False, "continue the run in --out from its last finished epoch")
+    overwrite: bool = option(False, "replace the run in --out")
+
+
+@dataclass(frozen=True)
+class _PredictFlags:
+    out: Path = option(Path("predictions.csv"), "the table to write")
+    batch_size: int | None = option(None, "samples at a time (default: as in training)")
+    accelerator: str = option("auto", "auto, cpu or cuda")
+    overwrite: bool = option(False, "replace --out even if it does not hold predictions")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run ``silva`` with these arguments, or the process's, and return the exit status."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    log, handler = logging.getLogger("silva_train"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        if command == "--version":
+            print("silva", version("silva-train"))
+        elif command in ("-h", "--help") or (command in _COMMANDS and rest[:1] in _ASKS_FOR_HELP):
+            print(_HELP.format(tasks=", ".join(task_names()) or "none"))
+        elif command not in _COMMANDS:
+            raise UserError(f"there is no command {command!r}; {candidates(command, _COMMANDS)}")
+        elif not rest or rest[0].startswith("-"):
+            first = "the task" if command == "train" else "the run folder"
+            raise UserError(f"silva {command} needs {first} first; see silva --help")
+        else:
+            _COMMANDS[command](rest[0], rest[1:])
+    except (UserError, OSError) as error:
+        print("silva: error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        advice = "; add --resume to continue from the last finished epoch" * (command == "train")
+        print(f"\nsilva: interrupted{advice}", file=sys.stderr)
+        return 130
+    except SystemExit as finished:  # argparse ends this way after printing help
+        return int(finished.code or 0)
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def _train(name: str, arguments: Sequence[str]) -> None:
+    task = load_task(name)
+    summary = (inspect.getdoc(task) or "").partition("\n")[0]
+    parser = Parser(
+        f"silva train {name}",
+        f"{summary} Models: {', '.join(task.models)}.",
+        "%(prog)s [DATA] --out RUN [options]",
+    )
+    parser.add_options("run", _TrainFlags)
+    parser.add_options("data", task.train_options)
+    parser.add_options(
+        "training (the task chooses defaults to suit the data)", TrainingConfig, show_defaults=False
+    )
+    parser.add_model_options({key: model_options(one) for key, one in task.models.items()})
+    given = parser.read(arguments)
+    flags = build_options(_TrainFlags, _take(given, _TrainFlags), parser.prog)
+    if flags.out is None:
+        raise UserError("name the run folder to write with --out")
+    if flags.model is not None:
+        given["model"] = flags.model
+
+    from silva_train.engine.processes import is_first_process
+    from silva_train.training import train
+
+    run = train(
+        name, flags.out, given, config=flags.config, resume=flags.resume, overwrite=flags.overwrite
+    )
+    if is_first_process():
+        for split in ("val", "test"):
+            scores = run.metrics.get(split, {}).items()
+            if shown := "  ".join(f"{metric} {value:.4g}" for metric, value in scores):
+                print(f"{split:<5}{shown}")
+        print(f"Saved in {run.path}. Look inside with: silva report {run.path}")
+
+
+def _predict(folder: str, arguments: Sequence[str]) -> None:
+    from silva_train.runs.folder import Run
+    from silva_train.runs.loading import task_of
+    from silva_train.runs.predict import predict
+
+    parser = Parser(f"silva predict {folder}".replace("%", "%%"), "Predict with this run's model.")
+    parser.add_options("data", task_of(Run(folder)).predict_options)
+    parser.add_options("output", _PredictFlags)
+    given = parser.read(arguments)
+    flags = build_options(_PredictFlags, _take(given, _PredictFlags), parser.prog)
+    rows, blank = predict(
+        folder,
+        flags.out,
+        given,
+        batch_size=flags.batch_size,
+        accelerator=flags.accelerator,
+        overwrite=flags.overwrite,
+    )
+    note = f"; {blank} left blank, with the reason under 'error'" if blank else ""
+    print(f"Wrote {rows} rows to {flags.out}{note}")
+
+
+def _report(folder: str, arguments: Sequence[str]) -> None:
+    Parser("silva report RUN", "Write RUN/report.html, a self-contained page.").read(arguments)
+
+    from silva_train.report.page import write_report
+
+    print(f"Wrote {write_report(folder)}")
+
+
+def _take(given: dict[str, object], cls: type) -> dict[str, object]:
+    names = [field.name for field in dataclasses.fields(cls)]
+    return {name: given.pop(name) for name in names if name in given}
+
+
+_ASKS_FOR_HELP = (["-h"], ["--help"])
+_COMMANDS: dict[str, Callable[[str, Sequence[str]], None]] = {
+    "train": _train,
+    "predict": _predict,
+    "report": _report,
+}
