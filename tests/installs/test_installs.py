@@ -68,7 +68,10 @@ def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, reque
     assert report["has_torchvision"] == (extra in ("vision", "all"))
     compiled = bool(compiler()) if source == "wheels" else toolchain == "compiler"
     assert report["backend"].startswith("native" if compiled else "pytorch")
-    assert set(report["losses"]) == {package.name for package in expected} - {"silva-solvers"}
+    assert set(report["losses"]) == {package.name for package in expected} - {
+        "silva-solvers",
+        "silva-train",
+    }
     for first, last in report["losses"].values():
         assert last < 0.5 * first
 

@@ -4,6 +4,7 @@ import builtins
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -17,6 +18,7 @@ from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.domains import Domain
 from sphinx.environment import BuildEnvironment
+from sphinx.util.logging import get_node_location
 
 from workspace.packages import Package, discover
 
@@ -28,6 +30,7 @@ SECTIONS = {
     "Exceptions": "autoexception",
     "Types and constants": "autodata",
 }
+SUMMARY = ".. autosummary::\n   :signatures: none\n"
 
 
 def section_of(member: object) -> str:
@@ -46,29 +49,48 @@ def public_modules(package: Package) -> Iterator[ModuleType]:
 
 
 def page(module: ModuleType) -> str:
-    """A table of the module's exports, then the entry of each, by section."""
+    """Tables of the module's exports, then the entry of each, by section."""
     name = module.__name__
-    exports: list[str] = getattr(module, "__all__", [])
+    exports = {export: getattr(module, export) for export in sorted(module.__all__)}
     tables, entries = [], []
     for section, directive in SECTIONS.items():
-        members = sorted(e for e in exports if section_of(getattr(module, e)) == section)
-        if members:
+        members = [export for export in exports if section_of(exports[export]) == section]
+        if not members:
+            continue
+        if directive != "autodata":
             rows = "".join(f"   {member}\n" for member in members)
-            tables.append(
-                f".. rubric:: {section}\n\n.. autosummary::\n   :signatures: none\n\n{rows}"
-            )
-            entries.append(f"{section}\n{'-' * len(section)}\n")
-            entries += [entry(directive, module, member, section) for member in members]
+            tables.append(f".. rubric:: {section}\n\n{SUMMARY}\n{rows}")
+        entries.append(f"{section}\n{'-' * len(section)}\n")
+        for member in members:
+            settings = "".join(f"   {option}\n" for option in options(exports[member]))
+            entries.append(f".. {directive}:: {member}\n{settings}")
     head = f"{name}\n{'=' * len(name)}\n\n.. automodule:: {name}\n   :no-members:\n"
     return "\n".join([head, *tables, *entries])
 
 
-def entry(directive: str, module: ModuleType, member: str, section: str) -> str:
-    text = f".. {directive}:: {member}\n"
-    if section == "Protocols":
+def options(member: object) -> Iterator[str]:
+    if section_of(member) == "Protocols":
         # A protocol is its signatures, documented or not.
-        text += "   :undoc-members:\n   :special-members: __call__\n"
-    return text
+        yield from (":undoc-members:", ":special-members: __call__")
+    elif inspect.isclass(member):
+        # Repeat what an internal base class provides, since it has no entry of its own.
+        described = [base for base in member.__mro__[1:] if not is_internal(base)]
+        yield f":inherited-members: {', '.join(base.__name__ for base in described)}"
+        if member.__base__ is not object and all(base in described for base in member.__bases__):
+            yield ":show-inheritance:"
+
+
+def is_internal(base: type) -> bool:
+    top = base.__module__.partition(".")[0]
+    return not is_external(top) and base.__name__ not in sys.modules[top].__all__
+
+
+def keep_colons(
+    app: Sphinx, what: str, name: str, member: object, settings: object, lines: list[str]
+) -> None:
+    """Stop Napoleon from reading an attribute's words before a colon as its type."""
+    if what in ("attribute", "data", "property") and lines and lines[0]:
+        lines[0] = f": {lines[0]}"
 
 
 def write_pages(app: Sphinx) -> None:
@@ -88,7 +110,11 @@ def resolve_in_any_package(
     if node["refdomain"] != "py" or is_external(node["reftarget"]):
         return None
     python = env.domains.python_domain
-    matches = [name for name in python.objects if name.endswith(f".{node['reftarget']}")]
+    matches = [
+        name
+        for name, found in python.objects.items()
+        if name.endswith(f".{node['reftarget']}") and not found.aliased
+    ]
     if len(matches) != 1:
         return None
     return python.resolve_xref(env, node["refdoc"], app.builder, "obj", matches[0], node, content)
@@ -100,8 +126,10 @@ def may_stay_unlinked(
     """Excuse annotations and other libraries' names; any other broken reference is a warning."""
     if domain is None or domain.name != "py":
         return None
-    is_written_by_hand = bool(node.get("refwarn") is not None and node.rawsource)
-    return True if not is_written_by_hand or is_external(node["reftarget"]) else None
+    is_annotation = not node.rawsource
+    # Summary rows and lists of bases are generated; the docstrings behind them are checked.
+    is_generated = re.search("<autosummary>|<unknown>", get_node_location(node) or "")
+    return True if is_annotation or is_generated or is_external(node["reftarget"]) else None
 
 
 def is_external(target: str) -> bool:
@@ -116,6 +144,7 @@ def external_names() -> set[str]:
 
 def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("builder-inited", write_pages)
+    app.connect("autodoc-process-docstring", keep_colons, priority=100)
     app.connect("missing-reference", resolve_in_any_package)
     app.connect("warn-missing-reference", may_stay_unlinked)
     return {"parallel_read_safe": True}
