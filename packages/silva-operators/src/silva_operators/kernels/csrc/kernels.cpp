@@ -5,6 +5,7 @@
 #include "attention.h"
 #include "channel_attention.h"
 #include "channel_links.h"
+#include "dropout.h"
 #include "sparse.h"
 #include "tail.h"
 #include "top_k.h"
@@ -55,3 +56,4 @@ EXPORT(channel_attention_backward)
 EXPORT(link_channels)
 EXPORT(link_mean)
 EXPORT(top_k)
+EXPORT(dropout)
