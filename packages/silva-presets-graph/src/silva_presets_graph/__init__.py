@@ -1,5 +1,6 @@
 """SILVA networks for graphs and simplicial complexes."""
 
+from silva_presets_graph.cluster import cluster_graphs
 from silva_presets_graph.network import SILVAGraphNetwork
 from silva_presets_graph.preset_config import SILVAGraphPresetConfig, silva_graph_preset
 from silva_presets_graph.preset_layer import SILVAGraphPresetLayer
@@ -10,5 +11,6 @@ __all__ = [
     "SILVAGraphPresetConfig",
     "SILVAGraphPresetLayer",
     "SILVAGraphPresetNetwork",
+    "cluster_graphs",
     "silva_graph_preset",
 ]

@@ -1,0 +1,1 @@
+"""Tasks for the ``silva`` command. Only this subpackage imports ``silva_train``."""
