@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils.data import default_collate
 
+from silva_operators import SILVALayer
 from silva_solvers import DEQLayer, SolverConfig
 from silva_train import (
     Architecture,
@@ -30,7 +31,6 @@ class SilvaNetwork(nn.Module):
     def __init__(
         self, in_dim: int, out_dim: int, hidden_dim: int = 8, dropout: float = 0.0, **solver
     ):
-        from silva_operators import SILVALayer
         super().__init__()
         self.layer = SILVALayer(in_dim, hidden_dim, config=SolverConfig(**solver), contraction=0.5)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_dim, out_dim))
@@ -52,9 +52,7 @@ class Transition(nn.Module):
 
 
 class PlainNetwork(nn.Module):
-    def __init__(
-        self, in_dim: int, out_dim: int, width: int = 8, dropout: float = 0.0, **solver
-    ):
+    def __init__(self, in_dim: int, out_dim: int, width: int = 8, dropout: float = 0.0, **solver):
         super().__init__()
         config = SolverConfig(**{"anderson_batch_dims": 1, **solver})
         self.layer, self.width = DEQLayer(Transition(in_dim, width), config), width

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+from silva_train.data.numbers import is_number
 
 _SEPARATORS = ",;\t|"
 
@@ -24,14 +27,32 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", name).casefold()
 
 
-def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield the first and last line (one-based) and the cells of each row that is not empty."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    last = 0
-    for cells in reader:
-        first, last = last + 1, reader.line_num
-        if any(cell.strip() for cell in cells):
-            yield first, last, cells
+def records(
+    lines: Iterable[str], separator: str, first: int = 1
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number, counting from ``first``, and the cells of each row that has any.
+
+    Raises:
+        csv.Error: A quote is left open, and would swallow the rows below it.
+    """
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    try:
+        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+            if len(taken) > 1:
+                next(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
+            if used_width(cells):
+                yield first, cells
+            first += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        problem = "opens a quote that is not closed" if len(taken) > 1 else f"is no row ({error})"
+        raise csv.Error(f"line {first} {problem}") from None
 
 
 def used_width(cells: Sequence[str]) -> int:
@@ -42,45 +63,69 @@ def used_width(cells: Sequence[str]) -> int:
     return width
 
 
-def find_layout(head: Sequence[str], expect: Sequence[str]) -> Layout:
+def find_layout(head: Sequence[str], expect: Sequence[str], header: bool) -> Layout:
     """Choose the reading of ``head`` whose header has the expected names and fits the rows."""
     if declared := re.match(r'"?sep=(.)"?\W*$', head[0], re.IGNORECASE):
-        _, layout = _read_as(head[1:], declared[1], expect)
+        _, layout = _read_as(head[1:], declared[1], expect, header)
         return Layout(layout.separator, layout.skipped + 1)
-    readings = [_read_as(head, separator, expect) for separator in _SEPARATORS]
+    readings = [_read_as(head, separator, expect, header) for separator in _SEPARATORS]
     return max(readings, key=lambda reading: reading[0])[1]
 
 
 def _read_as(
-    head: Sequence[str], separator: str, expect: Sequence[str]
+    head: Sequence[str], separator: str, expect: Sequence[str], header: bool
 ) -> tuple[tuple[float, ...], Layout]:
-    rows = [(first, cells) for first, _, cells in records(head, separator)]
+    lines, rows = [], []
+    with contextlib.suppress(csv.Error):  # a wrong separator, or a head that ends inside a quote
+        for line, cells in records(head, separator):
+            lines.append(line)
+            rows.append(cells)
     if not rows:
         return (), Layout(separator, 0)
     wanted = {fold(name) for name in expect}
-    found = [len(wanted.intersection(map(fold, cells))) for _, cells in rows]
-    if max(found):
-        # A title may be the very name of a column, so the widest such row is the header.
+    found = [len(wanted.intersection(map(fold, cells))) for cells in rows]
+    start = _find_header(rows) if header else _find_data(rows)
+    if found[start] < max(found):
+        # A title may be the very name of a column, so a wider row with that name is preferred.
         named = [index for index, count in enumerate(found) if count == max(found)]
-        start = next((index for index in named if used_width(rows[index][1]) > 1), named[0])
-    else:
-        start = _first_full_row([cells for _, cells in rows])
-    width = len(rows[start][1])
+        start = next((index for index in named if used_width(rows[index]) > 1), named[0])
     below = rows[start + 1 :]
-    fitting = sum(used_width(cells) <= width <= len(cells) for _, cells in below)
-    share = fitting / len(below) if below else 0.0
+    width = len(rows[start]) if header else max(map(len, rows[start:]))
+    divided = sum(len(cells) > 1 and used_width(cells) <= width for cells in below)
+    exact = sum(used_width(cells) <= width <= len(cells) for cells in below)
     # A wrong separator often fits only once the true header is skipped as a title.
-    score = (max(found), width > 1 and (share > 0.5 or not start), round(share, 1), -start, width)
-    return score, Layout(separator, rows[start][0] - 1)
+    is_table = width > 1 and (2 * divided > len(below) or not start)
+    score = (max(found), is_table, round(exact / max(len(below), 1), 1), -start, width)
+    return score, Layout(separator, lines[start] - 1)
 
 
-def _first_full_row(rows: Sequence[Sequence[str]]) -> int:
-    """The first row about as wide as most are: titles and notes above a header are narrower."""
-    widths = Counter(used_width(cells) for cells in rows[len(rows) // 2 :])
-    usual = max(widths, key=lambda width: (widths[width], width))
+def _find_header(rows: Sequence[Sequence[str]]) -> int:
+    """The first row about as full as most are: titles and notes above a header are emptier."""
+    usual = _usual_width(rows)
     for index, cells in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in cells)
-        is_comment = cells[0].startswith("#") and used_width(cells) != usual
-        if used_width(cells) >= usual and 2 * filled >= usual and not is_comment:
+        if 2 * filled < usual or (cells[0].startswith("#") and used_width(cells) != usual):
+            continue
+        # A header may leave its last columns unnamed, which shows when numbers follow at once.
+        above_numbers = index + 1 < len(rows) and _has_number(rows[index + 1])
+        if used_width(cells) >= usual or (
+            len(cells) >= usual and filled > 1 and above_numbers and not _has_number(cells)
+        ):
             return index
     return 0
+
+
+def _find_data(rows: Sequence[Sequence[str]]) -> int:
+    """Without a header, the first row that is neither a comment nor a lone title."""
+    narrowest = min(2, _usual_width(rows))
+    is_data = [used_width(cells) >= narrowest and not cells[0].startswith("# ") for cells in rows]
+    return is_data.index(True) if any(is_data) else 0
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    widths = Counter(used_width(cells) for cells in rows[len(rows) // 2 :])
+    return max(widths, key=lambda width: (widths[width], -width))
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(is_number(cell.strip()) for cell in cells)

@@ -171,7 +171,7 @@ def stream_table(
             "save it as 'CSV UTF-8'"
         ) from None
     except csv.Error as error:
-        raise UserError(f"{path} is not a table ({error}); look for an unclosed quote") from None
+        raise UserError(f"{path} {error}; correct that line") from None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 
@@ -182,14 +182,14 @@ def _chunks(
     head = list(itertools.islice(file, _HEAD_LINES))
     if not any(line.strip(",;| \t\r\n") for line in head):
         raise UserError(f"{source} is empty")
-    layout = find_layout(head, expect)
+    layout = find_layout(head, expect, header)
     separator = layout.separator
-    rows = records(itertools.chain(head[layout.skipped :], file), separator)
+    rows = records(itertools.chain(head[layout.skipped :], file), separator, layout.skipped + 1)
     first = list(itertools.islice(rows, _HEAD_LINES))
     if len(first) <= header:
         raise UserError(f"{source} has a header but no rows")
-    names = first[0][2]
-    width = max(used_width(cells[: len(names)]) for _, _, cells in first)
+    names = first[0][1] if header else max((cells for _, cells in first), key=len)
+    width = max(used_width(cells[: len(names)]) for _, cells in first)
     columns = [
         " ".join(name.split()) or f"column_{number}" if header else str(number)
         for number, name in enumerate(names[:width], start=1)
@@ -197,9 +197,7 @@ def _chunks(
     rows = itertools.chain(first[header:], rows)
     while chunk := list(itertools.islice(rows, size)):
         errors = {}
-        for position, (start, end, cells) in enumerate(chunk):
-            if end > start:
-                _refuse_open_quote(cells, separator, f"{source} line {start + layout.skipped}")
+        for position, (_, cells) in enumerate(chunk):
             if len(cells) > width and (used := used_width(cells)) > width:
                 errors[position] = (
                     f"{used} cells under a header of {width}; quote any that holds {separator!r}"
@@ -210,8 +208,8 @@ def _chunks(
         yield Table(
             source=source,
             columns=columns,
-            rows=[cells for _, _, cells in chunk],
-            lines=[start + layout.skipped for start, _, _ in chunk],
+            rows=[cells for _, cells in chunk],
+            lines=[line for line, _ in chunk],
             errors=errors,
             separator=separator,
         )
@@ -223,9 +221,3 @@ def _plain_numbers(texts: Sequence[str]) -> list[float]:
     if sum(values) * 0 != 0:
         raise ValueError("not all finite")
     return values
-
-
-def _refuse_open_quote(cells: Sequence[str], separator: str, where: str) -> None:
-    """A quote that is never closed swallows the rows below it, which must not pass unnoticed."""
-    if cells[-1].endswith(("\n", "\r")) and separator in cells[-1]:
-        raise UserError(f"{where} opens a quote that is not closed; close or remove it")

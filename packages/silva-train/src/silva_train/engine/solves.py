@@ -45,7 +45,7 @@ class Solves:
             own = result.system_relative_residuals.flatten().cpu()
             residual = residual.maximum(_spread(own, rows, systems))
             if self.strict and result.message is not None:
-                failed |= _spread(~result.system_converged.flatten().cpu(), rows, systems)
+                failed |= _spread(result.system_failed.flatten().cpu(), rows, systems)
         return residual, failed
 
 

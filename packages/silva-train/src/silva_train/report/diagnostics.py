@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from silva_operators import Field, record_fields
 from silva_solvers import SolverResult, record_solves, spectral_radius
 from silva_train.objective import Objective
-
-if TYPE_CHECKING:
-    from silva_operators import Field
 
 _POINTS = 2000
 _PATHS = 12
@@ -44,8 +42,6 @@ def describe_layers(model: nn.Module, forward: Callable[[], object]) -> list[dic
 
     A model without one, such as a user's own ``DEQLayer``, gets the residuals of its solves alone.
     """
-    from silva_operators import record_fields
-
     with record_solves("ignore") as results, record_fields(model) as fields:
         forward()
     if not fields:

@@ -20,6 +20,7 @@ RunPath = str | PathLike[str]
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _NAMED_CLASSES = 30
+_TARGETS = 12
 _SPLITS = {"train": "training", "val": "validation"}
 
 
@@ -57,8 +58,8 @@ def plot_learning_curves(run: RunPath) -> Figure:
 
 
 def plot_predictions(run: RunPath) -> Figure:
-    """Draw a parity plot for each numeric target, and a confusion matrix for each class target."""
-    targets = Run(Path(run)).diagnostics["targets"]
+    """Draw a parity plot or a confusion matrix for each target, up to the twelfth."""
+    targets = Run(Path(run)).diagnostics["targets"][:_TARGETS]
     figure, all_axes = _figure(len(targets), columns=2, height=4.4, width=5.0)
     for axes, target in zip(all_axes, targets, strict=True):
         (_confusion if "classes" in target else _parity)(axes, target)
