@@ -26,10 +26,8 @@ QUICK = [
     ("wheels", "all", "no-compiler"),
     ("sdists", "molecular", "no-compiler"),
 ]
-CASES = [
-    pytest.param(*case, marks=() if case in QUICK else pytest.mark.matrix)
-    for case in itertools.product(SOURCES, EXTRAS, ["compiler", "no-compiler"])
-]
+MATRIX = itertools.product(SOURCES, [*DOMAINS, "train", "all"], ["compiler", "no-compiler"])
+CASES = QUICK + [pytest.param(*c, marks=pytest.mark.matrix) for c in MATRIX if c not in QUICK]
 # Optimising the kernels takes most of an install's time, and the wheels are built with it anyway.
 TOOLCHAINS = {"compiler": {"CXXFLAGS": "-O0"}, "no-compiler": {"CXX": "no-such-compiler"}}
 
@@ -51,6 +49,11 @@ def run(folder, *command):
     return process.stdout.strip().rpartition("\n")[2]
 
 
+def use(python, folder):
+    script = shutil.copy(Path(__file__).with_name("use_install.py"), folder)
+    return json.loads(run(folder, python, script))
+
+
 @pytest.mark.parametrize(("source", "extra", "toolchain"), CASES)
 def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, request):
     if toolchain == "compiler" and not compiler():
@@ -61,8 +64,7 @@ def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, reque
     arguments = pip_arguments(source, extra, request)
     environments.pip_install(python, "--find-links", index, *arguments, **TOOLCHAINS[toolchain])
 
-    script = shutil.copy(Path(__file__).with_name("use_install.py"), tmp_path)
-    report = json.loads(run(tmp_path, python, script))
+    report = use(python, tmp_path)
     report["versions"].pop("silva-workspace", None)
     assert report["versions"] == {package.name: package.version for package in expected}
     assert report["has_torchvision"] == (extra in ("vision", "all"))
@@ -82,3 +84,13 @@ def test_a_missing_sibling_is_an_error_and_not_a_download(clone, index, tmp_path
     with pytest.raises(subprocess.CalledProcessError):
         environments.pip_install(python, "--find-links", index, clone / "packages" / name)
     assert "No matching distribution found for silva-" in capfd.readouterr().err
+
+
+@pytest.mark.matrix
+def test_a_pinned_commit_installs_package_by_package(clone, index, tmp_path):
+    expected, third_party = resolve(EXTRAS["graph"], PACKAGES)
+    python = environments.create(tmp_path / "env", third_party)
+    url = f"git+{clone.as_uri()}@{run(clone, 'git', 'rev-parse', 'HEAD')}"
+    pins = [f"{p.name} @ {url}#subdirectory=packages/{p.name}" for p in expected]
+    environments.pip_install(python, "--find-links", index, *pins, **TOOLCHAINS["no-compiler"])
+    assert use(python, tmp_path)["versions"] == {p.name: p.version for p in expected}
