@@ -16,6 +16,7 @@ from silva_solvers.protocols import Step
 from silva_solvers.result import SolveReport
 from silva_solvers.rules import rule_name, start_rule
 from silva_solvers.rules._secants import Setting
+from silva_solvers.rules.picard import damped
 from silva_solvers.systems import Systems
 
 FlatMap = Callable[[Tensor], Tensor]
@@ -36,7 +37,7 @@ def iterate(
     systems: Systems,
     config: SolverConfig,
     stopping: Stopping,
-    *,
+    rounding: FlatMap | None = None,
     fixed_budget: bool = False,
 ) -> Solution:
     """Iterate from the flat state ``z``, given ``fz = f(z)``.
@@ -44,56 +45,31 @@ def iterate(
     With ``fixed_budget`` every system takes every step, differentiably, and nothing is read from
     the device. Otherwise each system is frozen once it stops, at the price of one read a step.
     """
-    precision, budget = stopping.precision, stopping.budget
-    step = start_rule(config, Setting(systems, precision, traced=fixed_budget))
+    step = start_rule(config, Setting(systems, stopping.precision, traced=fixed_budget))
     propose = without_autocast(step, z.device)
-    rounds = precision.storage != precision.dtype
-    trace: list[Tensor] = []
-    kept: dict[int, Tensor] = {}
-    going = torch.ones(systems.count, dtype=torch.bool, device=z.device)
-    idle = ~going
-    iterations = torch.full_like(going, budget, dtype=torch.int64)
-    remaining = systems.count
+    ledger = _Ledger(systems, config)
+    progress = Progress(stopping, systems.count, z.device)
 
-    for iteration in range(budget + 1):
+    for iteration in range(stopping.budget + 1):
         difference = fz - z
         # The iterate of a half-precision state is held in float32; judge what f was given.
-        measured = fz - z.to(precision.storage) if rounds else difference
-        now = _Iterate(z, systems.norm(measured.detach()), systems.norm(fz.detach()))
-        if iteration == 0:
-            first = last = best = now
-            progress = Progress(stopping, now.residual)
-        last = now if remaining == systems.count else now.where(going, last, z)
-        if config.return_best:
-            better = last.residual < best.residual
-            best = last.where(better, best, systems.where(better, z, best.z))
-        if iteration == budget:
+        measured = difference if rounding is None or fixed_budget else fz - rounding(z)
+        residual, size = systems.norm(measured.detach()), systems.norm(fz.detach())
+        ledger.add(iteration, _Iterate(z, residual, size), progress)
+        if iteration == stopping.budget:
             break
-        if config.track_residuals:
-            trace.append(last.residual)
-
-        if not fixed_budget:
-            # A comparison with NaN is false, so a non-finite system stops here too.
-            still = going & (now.residual > stopping.threshold(now.size, precision.target))
-            newly_idle = progress.idle(iteration, now.residual, now.size)
-            if newly_idle is not None:
-                idle |= newly_idle & still
-                still &= ~newly_idle
-            if (count := int(still.count_nonzero())) < remaining:
-                iterations.masked_fill_(going & ~still, iteration + 1)
-                going, remaining = still, count
-            if remaining == 0:
-                break
+        if not fixed_budget and progress.all_done(iteration, residual, size):
+            break
 
         proposal = propose(z, fz, difference)
         if fixed_budget and config.solver != "picard":
             # Extrapolating from rounding noise is harmless to the value but ruins the gradient.
-            settled = now.residual <= precision.floor * now.size
-            proposal = systems.where(settled, torch.lerp(z, fz, config.alpha), proposal)
-        z = proposal if remaining == systems.count else systems.where(going, proposal, z)
-        if iteration + 1 in config.indexing:
-            kept[iteration + 1] = z
-        if fixed_budget and iteration + 1 == budget:
+            settled = residual <= stopping.precision.floor * size
+            proposal = systems.where(settled, damped(z, fz, config.alpha), proposal)
+        if fixed_budget and rounding is not None:
+            proposal = rounding(proposal)
+        z = _advance(z, proposal, systems, progress, trusted=isinstance(config.solver, str))
+        if fixed_budget and iteration + 1 == stopping.budget:
             with _only_measuring(z.device):
                 fz = f(z)
         else:
@@ -102,24 +78,30 @@ def iterate(
     if config.backward_mode == "shine":
         # Slower batch mates would have shown the rule this iterate, so always show it.
         propose(z, fz, difference)
-    broken = ~(last.residual + last.size).isfinite()
-    if not fixed_budget and broken.any():
-        z = systems.where(~broken, z, torch.nan)
-    final = (
-        last.where(broken, best, systems.where(broken, z, best.z)) if config.return_best else None
-    )
-    final = final or _Iterate(z, last.residual, last.size)
+    first, (last, final) = ledger.first, ledger.close(fixed_budget)
     report = SolveReport(
         solver=rule_name(config),
         system_status=stopping.status(
-            (final.residual, final.size), (first.residual, first.size), idle
+            (final.residual, final.size), (first.residual, first.size), progress.idle
         ),
         system_residuals=final.residual,
         system_relative_residuals=final.residual / (final.size + config.relative_eps),
-        system_iterations=iterations,
-        trace=torch.stack(trace) if trace else None,
+        system_iterations=progress.iterations,
+        system_failed=torch.zeros_like(progress.going),
+        trace=torch.stack(ledger.trace[: stopping.budget]) if ledger.trace else None,
     )
-    return Solution(final.z, [kept.get(k, z) for k in config.indexing], report, step)
+    return Solution(final.z, [ledger.kept.get(k, last) for k in config.indexing], report, step)
+
+
+def _advance(
+    z: Tensor, proposal: Tensor, systems: Systems, progress: Progress, trusted: bool
+) -> Tensor:
+    """Move the systems that are still going, and freeze the others."""
+    if not progress.any_done:
+        return proposal
+    if trusted:  # as exact as `where` and several times faster, if the proposal is finite
+        return torch.lerp(z, proposal, systems.expand(progress.going.to(z.dtype)))
+    return systems.where(progress.going, proposal, z)
 
 
 @dataclass
@@ -130,9 +112,42 @@ class _Iterate:
     residual: Tensor
     size: Tensor
 
-    def where(self, chosen: Tensor, other: _Iterate, z: Tensor) -> _Iterate:
+    def merged(self, chosen: Tensor, other: _Iterate, z: Tensor) -> _Iterate:
         residual = torch.where(chosen, self.residual, other.residual)
         return _Iterate(z, residual, torch.where(chosen, self.size, other.size))
+
+
+class _Ledger:
+    """What the loop remembers of its iterates."""
+
+    def __init__(self, systems: Systems, config: SolverConfig) -> None:
+        self._systems, self._config = systems, config
+        self.trace: list[Tensor] = []
+        self.kept: dict[int, Tensor] = {}
+
+    def add(self, iteration: int, now: _Iterate, progress: Progress) -> None:
+        config = self._config
+        if iteration == 0:
+            self.first = self._last = self._best = now
+        self._last = now.merged(progress.going, self._last, now.z) if progress.any_done else now
+        if config.return_best:
+            better = self._last.residual < self._best.residual
+            z = self._systems.where(better, now.z, self._best.z)
+            self._best = self._last.merged(better, self._best, z)
+        if config.track_residuals:
+            self.trace.append(self._last.residual)
+        if iteration in config.indexing:
+            self.kept[iteration] = now.z
+
+    def close(self, fixed_budget: bool) -> tuple[Tensor, _Iterate]:
+        """The last state and the iterate to return. A non-finite system is so in both."""
+        systems, last = self._systems, self._last
+        broken = ~(last.residual + last.size).isfinite()
+        if not fixed_budget and broken.any():  # frozen at its last finite state until now
+            last.z = systems.where(~broken, last.z, torch.nan)
+        if not self._config.return_best:
+            return last.z, last
+        return last.z, last.merged(broken, self._best, systems.where(broken, last.z, self._best.z))
 
 
 @contextmanager

@@ -36,16 +36,17 @@ class Problem:
         lipschitz: float | None,
         scope: Scope,
     ) -> None:
-        self.f, self.z0, self.config, self.lipschitz, self.scope = f, z0, config, lipschitz, scope
+        self.f, self.config, self.lipschitz, self.scope = f, config, lipschitz, scope
         self.structure = Structure(z0)
+        self.z0 = self.structure.leaves(z0)
         self._systems = (config.anderson_batch_dims, batch, num_systems)
         check_systems(self.structure, *self._systems)
 
     def layout(self) -> Layout:
         return Layout(self.structure, *self._systems)
 
-    def evaluate(self, z: Any) -> list[Tensor]:
-        return self.structure.leaves(self.scope.evaluate(self.f, z))
+    def evaluate(self, z: list[Tensor]) -> list[Tensor]:
+        return self.structure.evaluate(self.f, z, self.scope)
 
     def result(self, layout: Layout, solution: Solution, slot: AdjointSlot) -> SolverResult[Any]:
         report, lipschitz = solution.report, self.lipschitz
@@ -57,6 +58,7 @@ class Problem:
             system_residuals=report.system_residuals,
             system_relative_residuals=report.system_relative_residuals,
             system_iterations=report.system_iterations,
+            system_failed=report.system_failed,
             trace=report.trace,
             message=report.message,
             error_bound=None if lipschitz is None else report.system_residuals / (1 - lipschitz),
@@ -70,10 +72,10 @@ def unrolled_state(problem: Problem) -> Any:
     fz = problem.evaluate(problem.z0)
     if config.solver != "picard" or config.return_best or not _fixed_budget(problem, fz):
         return solve_unrolled(problem, fz).z
-    z = structure.leaves(problem.z0)
+    z = problem.z0
     for step in range(config.max_iter):
         if step:
-            fz = problem.evaluate(structure.build(z))
+            fz = problem.evaluate(z)
         z = [damped(old, new, config.alpha) for old, new in zip(z, fz, strict=True)]
     return structure.build(z)
 
@@ -83,19 +85,19 @@ def solve_unrolled(problem: Problem, first: list[Tensor] | None = None) -> Solve
     first = problem.evaluate(problem.z0) if first is None else first
     fixed = _fixed_budget(problem, first)
     f = layout.flat_transition(problem.f, problem.scope)
-    z, fz = layout.flatten(problem.z0), layout.flatten(problem.structure.build(first))
+    z, fz = layout.join(problem.z0), layout.join(first)
     stopping = Stopping.of(config, layout.precision)
     with torch.set_grad_enabled(fixed and torch.is_grad_enabled()):
         # A solve that stops at once must not hand back the caller's own tensor.
         z = z if fixed else z.clone()
-        solution = iterate(f, z, fz, layout.systems, config, stopping, fixed_budget=fixed)
+        solution = iterate(f, z, fz, layout.systems, config, stopping, layout.rounding, fixed)
     return problem.result(layout, solution, AdjointSlot())
 
 
 def _fixed_budget(problem: Problem, first: list[Tensor]) -> bool:
     if torch.compiler.is_compiling() or problem.config.tol == 0 or first[0].is_meta:
         return True
-    leaves = first + problem.structure.leaves(problem.z0)
+    leaves = first + problem.z0
     recording = torch.is_grad_enabled() and any(leaf.requires_grad for leaf in leaves)
     return recording or any(_has_tangent(leaf) for leaf in leaves)
 
@@ -108,15 +110,16 @@ def solve_at_equilibrium(problem: Problem, policy: str) -> SolverResult[Any]:
     layout, config, slot = problem.layout(), problem.config, AdjointSlot()
     f = layout.flat_transition(problem.f, problem.scope)
     with torch.no_grad():
-        z = layout.flatten(problem.z0).detach().clone()
+        z = layout.join(problem.z0).detach().clone()
         fz = f(z)
         if _has_tangent(fz):
             raise NotImplementedError(
                 f"backward_mode={config.backward_mode!r} has no forward-mode derivative. Use "
                 "reverse mode, linear_response, or backward_mode='unrolled'."
             )
-        solution = iterate(f, z, fz, layout.systems, config, Stopping.of(config, layout.precision))
-        solution.report.message = _failure(f, solution, failure_tol(config, layout.precision))
+        stopping = Stopping.of(config, layout.precision)
+        solution = iterate(f, z, fz, layout.systems, config, stopping, layout.rounding)
+        _judge(f, solution, failure_tol(config, layout.precision))
     if torch.is_grad_enabled():
         if autocast_enabled(z.device):
             torch.clear_autocast_cache()  # weights cast under no_grad would get no gradient
@@ -129,14 +132,16 @@ def solve_at_equilibrium(problem: Problem, policy: str) -> SolverResult[Any]:
     return problem.result(layout, solution, slot)
 
 
-def _failure(f: FlatMap, solution: Solution, limit: float) -> str | None:
+def _judge(f: FlatMap, solution: Solution, limit: float) -> None:
+    """Mark the systems that are no equilibrium, and find out why."""
     report = solution.report
     failed = (report.system_relative_residuals > limit) & ~report.system_converged
     failed |= report.system_status >= Status.DIVERGED
     if not failed.any():
-        return None
+        return
     remedies = FORWARD_REMEDIES
     once, again = f(solution.z).nan_to_num(), f(solution.z).nan_to_num()
     if (once - again).norm() > 0.1 * limit * once.norm():
         remedies = remedies | dict.fromkeys((Status.MAX_ITER, Status.STALLED), RANDOM_TRANSITION)
-    return describe("forward", report, failed, limit, remedies)
+    report.system_failed = failed
+    report.message = describe("forward", report, limit, remedies)

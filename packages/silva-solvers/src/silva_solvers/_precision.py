@@ -32,20 +32,15 @@ class Precision:
     """Residual levels, relative to the norm of ``f(z)``, that are due to rounding."""
 
     dtype: torch.dtype  # of the solver's own arithmetic: float32 at least
-    storage: torch.dtype  # the coarsest that the state is rounded to
     eps: float  # of the coarsest dtype that f computes in
 
     @staticmethod
     def of(dtypes: list[torch.dtype], device: torch.device) -> Precision:
         dtype = torch.float64 if torch.float64 in dtypes else torch.float32
-        storage = dtypes[0]
-        for other in dtypes:
-            if torch.finfo(other).eps > torch.finfo(storage).eps:
-                storage = other
-        eps = torch.finfo(storage).eps
-        if storage != torch.float64 and autocast_enabled(device):
+        eps = max([torch.finfo(each).eps for each in dtypes])
+        if autocast_enabled(device) and dtypes != [torch.float64] * len(dtypes):
             eps = max(eps, torch.finfo(torch.get_autocast_dtype(device.type)).eps)
-        return Precision(dtype, storage, eps)
+        return Precision(dtype, eps)
 
     @property
     def floor(self) -> float:

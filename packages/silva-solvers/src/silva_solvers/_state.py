@@ -53,6 +53,17 @@ class Structure:
     def leaves(self, z: Any, what: str = "The transition's output") -> list[Tensor]:
         return [self._checked(leaf, i, what) for i, leaf in enumerate(self.split(z, what))]
 
+    def evaluate(self, f: Callable[[Any], Any], z: list[Tensor], scope: Scope) -> list[Tensor]:
+        """One checked call of the transition, from leaves to leaves."""
+        versions = _versions(z)
+        fz = scope.evaluate(f, self.build(z))
+        if _versions(z) != versions:
+            raise ValueError(
+                "The transition changed the state in place, which hides the residual. It must "
+                "return a new tensor: look for inplace=True, += or a reused output buffer."
+            )
+        return self.leaves(fz)
+
     def _checked(self, leaf: object, position: int, what: str) -> Tensor:
         if not isinstance(leaf, Tensor):
             raise TypeError(
@@ -105,25 +116,46 @@ class Layout:
             self._blocks = [(math.prod(s[:dims]), math.prod(s[dims:])) for s in shapes]
             self.systems = Systems(self._blocks[0][0])
 
-    def flatten(self, z: Any, what: str = "The transition's output") -> Tensor:
-        pairs = zip(self.structure.leaves(z, what), self._blocks, strict=True)
-        parts = [_cast(leaf.reshape(block), self.precision.dtype) for leaf, block in pairs]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, self._axis)
+    def flatten(self, z: Any, what: str = "The state") -> Tensor:
+        return self.join(self.structure.leaves(z, what))
 
     def unflatten(self, flat: Tensor) -> Any:
+        return self.structure.build(self._split(flat))
+
+    def flat_transition(self, f: Callable[[Any], Any], scope: Scope) -> Callable[[Tensor], Tensor]:
+        return lambda z: self.join(self.structure.evaluate(f, self._split(z), scope))
+
+    @property
+    def rounding(self) -> Callable[[Tensor], Tensor] | None:
+        """Rounds a flat state as the transition will see it; ``None`` if that loses nothing."""
+        if all(dtype == self.precision.dtype for dtype in self.structure.dtypes):
+            return None
+        return lambda z: self.join(self._split(z))
+
+    def join(self, leaves: list[Tensor]) -> Tensor:
+        pairs = zip(leaves, self._blocks, strict=True)
+        parts = [_as(leaf, block, self.precision.dtype) for leaf, block in pairs]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, self._axis)
+
+    def _split(self, flat: Tensor) -> list[Tensor]:
         parts = [flat]
         if len(self._blocks) > 1:
             sizes = [block[self._axis] for block in self._blocks]
-            parts = [part.contiguous() for part in torch.split(flat, sizes, self._axis)]
+            parts = [part.clone() for part in torch.split(flat, sizes, self._axis)]
         triples = zip(parts, self.structure.shapes, self.structure.dtypes, strict=True)
-        return self.structure.build([_cast(p.reshape(s), dtype) for p, s, dtype in triples])
-
-    def flat_transition(self, f: Callable[[Any], Any], scope: Scope) -> Callable[[Tensor], Tensor]:
-        return lambda z: self.flatten(scope.evaluate(f, self.unflatten(z)))
+        return [_as(part, shape, dtype) for part, shape, dtype in triples]
 
 
-def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def _as(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    # Even a reshape or cast that changes nothing costs microseconds, on every step.
+    tensor = tensor if tensor.shape == shape else tensor.reshape(shape)
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def _versions(leaves: list[Tensor]) -> list[int]:
+    if torch.compiler.is_compiling():
+        return []
+    return [leaf._version for leaf in leaves if not leaf.is_inference()]
 
 
 def check_systems(
@@ -131,6 +163,8 @@ def check_systems(
 ) -> list[Tensor]:
     """Check all that needs no read of a tensor's values; return the index tensors of ``batch``."""
     shapes = structure.shapes
+    if num_systems is not None and not isinstance(num_systems, (int, torch.SymInt)):
+        check_integer("num_systems", num_systems, 0)
     if batch is None:
         for shape in shapes:
             if len(shape) < batch_dims or shape[:batch_dims] != shapes[0][:batch_dims]:
@@ -167,25 +201,19 @@ def check_systems(
 
 
 def _ragged_systems(index: Tensor, count: int | None) -> Systems:
-    compiling = torch.compiler.is_compiling()
-    if count is None and (compiling or index.is_meta):
-        # The ids cannot be read here. No more systems than rows have any entries.
-        return Systems(index.shape[0], index) if index.is_meta else _traced_systems(index)
-    if count is not None and not compiling:
-        count = check_integer("num_systems", count, 0)
-    if count is not None and (compiling or index.device.type != "cpu"):
-        return Systems(count, index)  # index_add checks the range on the device
-    low, high = torch.stack(torch.aminmax(index)).tolist() if index.numel() else (0, -1)
-    count = high + 1 if count is None else count
-    if low < 0 or high >= count:
+    if count is None and index.is_meta:
+        raise ValueError("batch holds no values on the meta device, so pass num_systems too.")
+    if count is None:
+        count = int(index.max()) + 1 if index.numel() else 0
+    if torch.compiler.is_compiling():
+        torch._check(count >= min(1, index.numel()))  # type: ignore[no-untyped-call]
+        return Systems(count, index)
+    try:
+        # An accelerator checks the range by itself later, and the host need not wait for it.
+        index.new_zeros(max(count, 0)).index_select(0, index)
+    except (IndexError, RuntimeError):
+        stray = int(index.min() if index.min() < 0 else index.max())
         raise ValueError(
-            f"batch holds the id {low if low < 0 else high}, outside [0, {count}). "
-            "Ids count from 0 and stay below num_systems."
-        )
-    return Systems(count, index)
-
-
-def _traced_systems(index: Tensor) -> Systems:
-    count = int(index.max()) + 1
-    torch._check(count >= 1)
-    return Systems(count, index)
+            f"batch holds the id {stray}. Ids count from 0 and stay below num_systems={count}."
+        ) from None
+    return Systems(check_integer("num_systems", count, 0), index)

@@ -72,23 +72,42 @@ class Stopping:
 
 
 class Progress:
-    """Notices, every few steps, the systems whose residual has stopped shrinking."""
+    """Which systems are still going, and when the others stopped."""
 
     _WINDOW = 8
 
-    def __init__(self, stopping: Stopping, residual: Tensor) -> None:
-        self._stopping = stopping
-        self._lowest = self._lowest_at_window = self._lowest_at_patience = residual
+    def __init__(self, stopping: Stopping, count: int, device: torch.device) -> None:
+        self._stopping, self._remaining = stopping, count
+        self.going = torch.ones(count, dtype=torch.bool, device=device)
+        self.idle = ~self.going
+        self.iterations = torch.full_like(self.going, stopping.budget, dtype=torch.int64)
+        self.any_done = False
 
-    def idle(self, iteration: int, residual: Tensor, size: Tensor) -> Tensor | None:
-        stopping = self._stopping
+    def all_done(self, iteration: int, residual: Tensor, size: Tensor) -> bool:
+        """Stop the systems that are finished. This is the loop's one read from the device."""
+        # A comparison with NaN is false, so a non-finite system stops here too.
+        going = residual > self._stopping.threshold(size, self._stopping.precision.target)
+        if self.any_done:
+            going &= self.going
+        if (idle := self._not_improving(iteration, residual, size)) is not None:
+            self.idle |= idle & going
+            going &= ~idle
+        if (remaining := int(going.count_nonzero())) < self._remaining:
+            self.iterations.masked_fill_(self.going & ~going, iteration + 1)
+            self.going, self._remaining, self.any_done = going, remaining, True
+        return remaining == 0
+
+    def _not_improving(self, iteration: int, residual: Tensor, size: Tensor) -> Tensor | None:
+        if iteration == 0:
+            self._lowest = self._lowest_at_window = self._lowest_at_patience = residual
+            return None
+        stopping, idle = self._stopping, None
         self._lowest = lowest = torch.minimum(self._lowest, residual)
-        idle = None
-        if iteration and iteration % self._WINDOW == 0:
+        if iteration % self._WINDOW == 0:
             noise = residual <= stopping.threshold(size, stopping.precision.plateau)
             idle = noise & (lowest >= self._lowest_at_window)
             self._lowest_at_window = lowest
-        if iteration and stopping.patience and iteration % stopping.patience == 0:
+        if stopping.patience and iteration % stopping.patience == 0:
             stalled = lowest > 0.99 * self._lowest_at_patience
             idle = stalled if idle is None else idle | stalled
             self._lowest_at_patience = lowest

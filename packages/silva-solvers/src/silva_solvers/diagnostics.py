@@ -64,7 +64,7 @@ def linear_response(
     batch: Tensor | State | None = None,
     num_systems: int | None = None,
 ) -> State:
-    r"""The linear response :math:`(I - J)^{-1} v`: how far the equilibrium moves if ``f`` gains ``v``.
+    r"""How far the equilibrium moves when ``v`` is added to ``f``: :math:`(I - J)^{-1} v`.
 
     Args:
         f: The transition. Its backward must be differentiable.
@@ -126,7 +126,7 @@ def _largest_eigenvalue(product: FlatMap, start: Tensor, budget: int, tol: float
         values, vectors = torch.linalg.eig(projected[:used, :used])
         order = values.abs().argsort(descending=True)
         radius = float(values[order[0]].abs())
-        # The runners-up must settle too: on a crowded rim, the first to converge may not be largest.
+        # The runners-up must settle too: the first value to converge may not be the largest.
         error = remainder * float(vectors[used - 1, order[:4]].abs().max())
         if error <= tol * radius or (spent < budget and used < size) or used == start.numel():
             return radius

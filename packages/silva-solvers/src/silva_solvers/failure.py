@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import warnings
 
-from torch import Tensor
-
 from silva_solvers.result import SolveReport, Status
 
 
@@ -34,7 +32,7 @@ FORWARD_REMEDIES = {
     Status.DIVERGED: "The state kept growing, so there may be no fixed point: try a smaller "
     f"alpha or solver='anderson', or {_CONTRACT}. If it is only slow, raise max_iter.",
     Status.NON_FINITE: "The state became non-finite: check the inputs and weights for NaN and "
-    f"infinity; if they are finite, try a smaller alpha or {_CONTRACT}.",
+    f"infinity; if they are finite, try a smaller alpha or solver='picard', or {_CONTRACT}.",
 }
 _SINGULAR = (
     "I - J may be singular at this state: try another backward_solver, raise backward_max_iter, "
@@ -55,10 +53,9 @@ RANDOM_TRANSITION = (
 _SYSTEMS_SHOWN = 8
 
 
-def describe(
-    what: str, report: SolveReport, failed: Tensor, limit: float, remedies: dict[Status, str]
-) -> str:
-    """The message for the systems in the mask ``failed``."""
+def describe(what: str, report: SolveReport, limit: float, remedies: dict[Status, str]) -> str:
+    """The message for a report's failed systems."""
+    failed = report.system_failed
     ids = failed.nonzero().flatten().tolist()
     shown = ", ".join(map(str, ids[:_SYSTEMS_SHOWN]))
     if len(ids) > _SYSTEMS_SHOWN:

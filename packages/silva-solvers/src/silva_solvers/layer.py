@@ -17,6 +17,8 @@ from silva_solvers.rules import rule_name
 from silva_solvers.solve import fixed_point, solve_equilibrium
 
 _KEY = "solver_config"
+# Tools that load or average checkpoints in place expect every entry to keep its shape.
+_SAVED_BYTES = 1024
 
 
 class EquilibriumModule(nn.Module):
@@ -55,7 +57,7 @@ class EquilibriumModule(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
-        text = json.dumps(_settings(self.config)).encode()
+        text = json.dumps(_settings(self.config)).encode().ljust(_SAVED_BYTES)
         destination[prefix + _KEY] = torch.tensor(list(text), dtype=torch.uint8, device="cpu")
 
     def _load_from_state_dict(

@@ -45,6 +45,8 @@ class SolveReport:
         system_relative_residuals: The same over the norm of ``f(z)``; for an adjoint, over the
             norm of the incoming gradient.
         system_iterations: Iterations until the system stopped.
+        system_failed: The systems that ``message`` is about. A system that missed ``tol`` but met
+            ``failure_tol`` has not failed, and in unrolled mode none does.
         trace: Residuals at the start of each iteration, shape ``(iterations, systems)``, or
             ``None`` without ``track_residuals``.
         message: Why this solve counts as failed and what to do about it, or ``None``.
@@ -55,6 +57,7 @@ class SolveReport:
     system_residuals: Tensor
     system_relative_residuals: Tensor
     system_iterations: Tensor
+    system_failed: Tensor
     trace: Tensor | None = field(default=None, repr=False)
     message: str | None = None
 

@@ -40,8 +40,8 @@ def solve_equilibrium(
             different rows (nodes and edges, say), a matching pytree of such tensors.
         num_systems: How many systems there are. It shows trailing empty ones, and saves reading
             ``batch`` from the device.
-        lipschitz: A Lipschitz constant of ``f`` in the L2 norm, in [0, 1). The result then
-            bounds each system's distance from its equilibrium.
+        lipschitz: A Lipschitz constant of ``f`` in [0, 1), in the L2 norm or one that L2 bounds
+            (the max norm, say). The result then bounds each system's error in that norm.
 
     Raises:
         ConvergenceError: If the mode assumes an equilibrium and none was found.

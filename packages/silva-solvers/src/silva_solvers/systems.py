@@ -45,11 +45,20 @@ class Systems:
 
     def project(self, basis: Tensor, a: Tensor) -> Tensor:
         """Inner products of ``a`` with each state of ``(k, rows, width)``, as ``(count, k)``."""
+        if _many_short_rows(basis):
+            return self.sum(torch.stack([(state * a).sum(1) for state in basis], 1))
         return self.sum(torch.bmm(a.unsqueeze(1), basis.permute(1, 2, 0)).squeeze(1))
 
     def combine(self, basis: Tensor, weights: Tensor) -> Tensor:
         """The sum of the states ``(k, rows, width)`` under ``(count, k)`` weights."""
-        return torch.bmm(self._per_row(weights).unsqueeze(1), basis.transpose(0, 1)).squeeze(1)
+        weights = self._per_row(weights)
+        if not _many_short_rows(basis):
+            return torch.bmm(weights.unsqueeze(1), basis.transpose(0, 1)).squeeze(1)
+        states, columns = basis.unbind(), weights.split(1, dim=1)
+        total = states[0] * columns[0]
+        for state, column in zip(states[1:], columns[1:], strict=True):
+            total.addcmul_(state, column)
+        return total
 
     def where(self, chosen: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
         """``a`` in the systems where the ``(count,)`` mask is true, ``b`` in the others."""
@@ -57,3 +66,8 @@ class Systems:
 
     def _per_row(self, values: Tensor) -> Tensor:
         return values if self.index is None else values.index_select(0, self.index)
+
+
+def _many_short_rows(basis: Tensor) -> bool:
+    """Whether a pass per state beats a batched product, which pays a toll per row."""
+    return basis.shape[1] > basis.shape[2]

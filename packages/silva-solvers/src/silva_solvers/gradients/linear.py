@@ -110,9 +110,10 @@ class LinearSolver:
             system_residuals=residual * scale,
             system_relative_residuals=residual / reference,
             system_iterations=iterations,
+            system_failed=failed,
         )
         if failed.any():
-            report.message = describe(self.name, report, failed, limit, ADJOINT_REMEDIES)
+            report.message = describe(self.name, report, limit, ADJOINT_REMEDIES)
         return u * systems.expand(torch.where(residual.isfinite(), scale, torch.nan)), report
 
     def _gmres(self, product: FlatMap, rhs: Tensor, stopping: Stopping) -> tuple[Tensor, ...]:
