@@ -1,8 +1,15 @@
 """The CLUSTER benchmark, generated."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
+from torch import Tensor
 from torch.nn import functional
-from torch_geometric.data import Data
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 COMMUNITIES = 6
 _SMALLEST, _LARGEST = 5, 34
@@ -25,13 +32,17 @@ def cluster_graphs(count: int, seed: int = 0) -> list[Data]:
         their class and column 0 for the rest; ``edge_index``, with both directions of each edge;
         and ``y`` (nodes,), the classes.
     """
+    # Importing PyTorch Geometric takes seconds, and no model needs it.
+    from torch_geometric.data import Data
+
     if count < 0:
         raise ValueError(f"count={count} is invalid; ask for 0 or more graphs.")
     generator = torch.Generator().manual_seed(seed)
-    return [_cluster_graph(generator) for _ in range(count)]
+    return [Data(**draw_cluster_graph(generator)) for _ in range(count)]
 
 
-def _cluster_graph(generator: torch.Generator) -> Data:
+def draw_cluster_graph(generator: torch.Generator) -> dict[str, Tensor]:
+    """One graph's ``x``, ``edge_index`` and ``y``."""
     sizes = torch.randint(_SMALLEST, _LARGEST + 1, (COMMUNITIES,), generator=generator)
     classes = torch.repeat_interleave(sizes)
     shown = torch.zeros_like(classes)
@@ -43,4 +54,4 @@ def _cluster_graph(generator: torch.Generator) -> Data:
     upper = (torch.rand(chance.shape, generator=generator) < chance).triu(1)
     edge_index = (upper | upper.T).nonzero().T.contiguous()
     x = functional.one_hot(shown, COMMUNITIES + 1).float()
-    return Data(x=x, edge_index=edge_index, y=classes)
+    return {"x": x, "edge_index": edge_index, "y": classes}
