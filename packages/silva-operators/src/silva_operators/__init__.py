@@ -24,11 +24,21 @@ from silva_operators.operators.mean_field import (
 from silva_operators.operators.top_k import TopKGlobalAttention, TopKLocal
 from silva_operators.protocols import (
     BondOperator,
+    GlobalBranch,
     GlobalOperator,
+    LocalBranch,
     LocalOperator,
     OperatorFactory,
+    SelfBranch,
     SelfOperator,
 )
+from silva_operators.simplicial.attention import SANConv, SANLayer
+from silva_operators.simplicial.collate import collate_complexes
+from silva_operators.simplicial.complex import SimplicialComplex
+from silva_operators.simplicial.filters import Weighting
+from silva_operators.simplicial.harmonic import HarmonicProjector
+from silva_operators.simplicial.neighbourhood import Neighbourhood
+from silva_operators.simplicial.terms import HarmonicGlobal, SANLocal
 from silva_operators.stack import SILVANetworkOutput, SILVAStack
 from silva_operators.structure import Structure
 
@@ -40,32 +50,44 @@ __all__ = [
     "DynamicChannelLocal",
     "Field",
     "GatedMeanFieldGlobal",
+    "GlobalBranch",
     "GlobalOperator",
     "GlobalTerm",
     "GraphAttentionLocal",
     "GraphLocal",
+    "HarmonicGlobal",
+    "HarmonicProjector",
     "Init",
+    "LocalBranch",
     "LocalOperator",
     "LocalTerm",
     "MeanFieldGlobal",
     "MultiHeadChannelAttentionGlobal",
+    "Neighbourhood",
     "Norm",
     "Operator",
     "OperatorFactory",
     "Pooling",
+    "SANConv",
+    "SANLayer",
+    "SANLocal",
     "SILVALayer",
     "SILVANetworkOutput",
     "SILVAStack",
+    "SelfBranch",
     "SelfInteraction",
     "SelfOperator",
+    "SimplicialComplex",
     "StaticChannelGlobal",
     "StaticMeanFieldGlobal",
     "StimulusEncoder",
     "Structure",
     "TopKGlobalAttention",
     "TopKLocal",
+    "Weighting",
     "backend",
     "build_mlp_head",
+    "collate_complexes",
     "pool_entities",
     "quadratic_interaction_energy",
     "record_fields",

@@ -5,12 +5,18 @@ from silva_presets_graph.network import SILVAGraphNetwork
 from silva_presets_graph.preset_config import SILVAGraphPresetConfig, silva_graph_preset
 from silva_presets_graph.preset_layer import SILVAGraphPresetLayer
 from silva_presets_graph.preset_network import SILVAGraphPresetNetwork
+from silva_presets_graph.simplicial.layer import SILVASimplicialLayer
+from silva_presets_graph.simplicial.network import SILVASimplicialNetwork
+from silva_presets_graph.simplicial.san import SAN
 
 __all__ = [
+    "SAN",
     "SILVAGraphNetwork",
     "SILVAGraphPresetConfig",
     "SILVAGraphPresetLayer",
     "SILVAGraphPresetNetwork",
+    "SILVASimplicialLayer",
+    "SILVASimplicialNetwork",
     "cluster_graphs",
     "silva_graph_preset",
 ]

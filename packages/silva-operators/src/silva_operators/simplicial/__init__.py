@@ -1,0 +1,1 @@
+"""Simplicial complexes, attention over them, and their harmonic projection."""

@@ -1,0 +1,1 @@
+"""Networks for signals on simplicial complexes."""
