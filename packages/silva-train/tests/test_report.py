@@ -51,7 +51,7 @@ def test_diagnostics_match_dense_algebra():
     radius = torch.linalg.eigvals(jacobian.reshape(20, 20)).abs().max().item()
     assert found["spectral_radius"] == pytest.approx(radius, rel=0.02)
     y = states[6].tanh()
-    terms = [layer.input_injection(x), layer.self_term(y), layer.global_term(y).expand(5, 4)]
+    terms = [layer.stimulus(x), layer.self_term(y), layer.global_term(y).expand(5, 4)]
     norms = torch.stack([term.norm() for term in terms])
     shares = dict(zip(["stimulus", "self", "global"], (norms / norms.sum()).tolist(), strict=True))
     assert found["branch_shares"] == pytest.approx(shares)

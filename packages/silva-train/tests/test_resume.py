@@ -73,6 +73,12 @@ def test_a_resumed_run_cannot_become_another(refused, resume, data, tmp_path):
     assert "--hidden-dim was left to its default, not 4" in refused(*resume, "--hidden-dim", 4)
     (tmp_path / "fewer.csv").write_text("\n".join(data.read_text().splitlines()[:-1]))
     assert "would change" in refused(*resume, tmp_path / "fewer.csv")
+    (tmp_path / "edited.csv").write_text(data.read_text().replace("x1,x2", "x1, x2"))
+    assert "the input 'data' has changed" in refused(*resume, tmp_path / "edited.csv")
+
+
+def test_the_data_may_move(silva, resume, data, tmp_path):
+    assert silva(*resume, shutil.copy(data, tmp_path / "moved.csv")).status == 0
 
 
 class Touch:

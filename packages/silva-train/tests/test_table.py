@@ -39,7 +39,9 @@ SAVED_AS = {
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", "\u00a0\n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "separator after rows only": CLEAN.replace("\n", ",\n").replace("logS,", "logS"),
-    "quoted decimal commas": 'id,name,logS\n"007",ethanol,"1,1"\nNA,benzene,"-1,64"\n1e3,hexane,"-3,84"',
+    "quoted decimal commas": '"'
+    + SEMICOLONS.strip().replace(";", '","').replace("\n", '"\n"')
+    + '"',
     "typographic minus": CLEAN.replace("-", "\u2212"),
 }
 
@@ -105,7 +107,7 @@ def test_streaming_gives_the_same_rows(tmp_path):
     ("cells", "values"),
     [
         (["1,234", "0,5"], [1.234, 0.5]),
-        (["1,234", "0.5"], [1234, 0.5]),
+        (["1,234", "0.5", "2,000.5"], [1234, 0.5, 2000.5]),
         (["1.234", "2,5", "1.234,5"], [1234, 2.5, 1234.5]),
         (["1.234", "2"], [1.234, 2]),
         (["1 234,5", "1,5E-3"], [1234.5, 0.0015]),
@@ -114,6 +116,17 @@ def test_streaming_gives_the_same_rows(tmp_path):
 )
 def test_decimal_marks_follow_the_column(table, cells, values):
     assert table("id\tv\n" + "".join(f"a\t{cell}\n" for cell in cells)).numbers("v") == (values, {})
+
+
+@pytest.mark.parametrize(
+    "rows", ["a;-1,234\nb;0.5", "a;1.234\nb;0,5", "0,5;1.234\n0,7;12", "0.5;1,234\n0.7;12"]
+)
+def test_thousands_are_never_a_guess(table, rows):
+    assert list(table("u;v\n" + rows).numbers("v")[1]) == [0]
+
+
+def test_a_repeated_header_is_no_row_of_data(table):
+    assert table(CLEAN + CLEAN).errors == {3: "it repeats the header"}
 
 
 def test_numbers_that_cannot_be_trusted_are_errors(table):

@@ -74,6 +74,7 @@ def test_a_stray_word_does_not_become_a_class():
         (["a", "b"], "regression", "line 2: y is 'a', not a number"),
         (["a", "a"], "auto", "only the value"),
         ([f"{row}.5 mg" for row in range(50)], "auto", "remove any units"),
+        ([">10"] * 70 + [row / 7 for row in range(30)], "auto", "--objective regression"),
         (["1,234", "2,345", "3"], "auto", "could be 1.234 or 1234"),
     ],
 )

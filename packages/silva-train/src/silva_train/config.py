@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -79,13 +80,14 @@ class TrainingConfig:
     def __post_init__(self) -> None:
         counts = "epochs patience batch_size decay_epochs max_skipped devices num_nodes"
         amounts = "weight_decay warmup_epochs seed workers"
-        for names, valid, wanted in (
+        rules: tuple[tuple[str, Callable[[float], bool], str], ...] = (
             (counts, lambda value: value >= 1, "at least 1"),
             (amounts, lambda value: 0 <= value < 2**32, "0 or more, and below 2^32"),
             ("lr clip_norm", lambda value: 0 < value < math.inf, "above 0"),
             ("decay_factor average_decay", lambda value: 0 < value < 1, "between 0 and 1"),
             ("label_smoothing", lambda value: 0 <= value < 1, "at least 0 and below 1"),
-        ):
+        )
+        for names, valid, wanted in rules:
             for name in names.split():
                 value = getattr(self, name)
                 if value is not None and not valid(value):

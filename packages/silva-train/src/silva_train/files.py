@@ -25,4 +25,5 @@ def write_json(path: Path, value: Any) -> None:
     """Write standard JSON atomically: a number that is not finite becomes ``null``."""
     finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
     with atomic(path) as partial:
-        partial.write_text(json.dumps(finite, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        text = json.dumps(finite, indent=2, ensure_ascii=False) + "\n"
+        partial.write_text(text, "utf-8", "backslashreplace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -33,6 +34,11 @@ def score(objective: Objective, output: Tensor, labels: Tensor) -> dict[str, flo
     return scores
 
 
+def overall(scores: Mapping[str, float]) -> dict[str, float]:
+    """Return the scores that are not about a single one of several targets."""
+    return {name: scores[name] for name in (*_OF_CLASSES, *_OF_NUMBERS) if name in scores}
+
+
 def monitored_metric(objective: Objective, monitor: str) -> str:
     """Return the metric that ``monitor`` stands for, if it applies to ``objective``."""
     kinds = {_OF_CLASSES if target.classes else _OF_NUMBERS for target in objective.targets}
@@ -54,7 +60,8 @@ def badness(scores: dict[str, float], metric: str) -> tuple[float, float]:
             f"{metric} is undefined on the validation set, which has one class; "
             "use --monitor loss, or another split"
         )
-    return (-1 if metric in _OF_CLASSES else 1) * scores[metric], scores["loss"]
+    first, second = (-1 if metric in _OF_CLASSES else 1) * scores[metric], scores["loss"]
+    return (math.inf, math.inf) if math.isnan(first + second) else (first, second)
 
 
 def _score_numbers(target: Target, output: Tensor, labels: Tensor) -> dict[str, float]:

@@ -138,7 +138,7 @@ class Objective:
                 f"the model's output has shape {tuple(output.shape)}, but the objective needs "
                 f"(rows, {self.out_dim})"
             )
-        return table.split([target.width for target in self.targets], dim=1)
+        return table.split_with_sizes([target.width for target in self.targets], dim=1)
 
     def labelled(self, output: Tensor, labels: Tensor) -> Iterator[tuple[Target, Tensor, Tensor]]:
         """Yield each target with its outputs and labels, on the rows where it has a label."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import tomllib
 import typing
@@ -119,3 +120,19 @@ def check_unchanged(saved: Mapping[str, Any], current: Mapping[str, Any]) -> Non
     for part in ("task", "model", "objective", "description", "samples"):
         if saved.get(part) != current.get(part):
             raise UserError(f"cannot resume: the run's {part} would change; {advice}")
+    for name, value in saved.get("fingerprint", {}).items():
+        if current["fingerprint"].get(name) != value:
+            raise UserError(f"cannot resume: the input {name!r} has changed; {advice}")
+
+
+def fingerprint(data_options: Any) -> dict[str, Any]:
+    """Return a task's data options with files as their digests, so that they may move."""
+    values = {}
+    for field in dataclasses.fields(data_options):
+        value = getattr(data_options, field.name)
+        if not isinstance(value, Path):
+            values[field.name] = value
+        elif value.is_file():
+            with value.open("rb") as file:
+                values[field.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return values

@@ -21,11 +21,11 @@ from silva_train.objective import Objective
 from silva_train.options import convert_all, flag, to_plain
 from silva_train.registry import build_model, find_model, load_task, model_options
 from silva_train.runs.folder import MANIFEST, REJECTED, Run, check_destination
-from silva_train.settings import Choices, read_config
+from silva_train.settings import Choices, fingerprint, read_config
 from silva_train.task import Recipe, Samples, Task, TrainingData
 
 if TYPE_CHECKING:
-    from lightning.fabric.loggers import Logger
+    from lightning.fabric.loggers.logger import Logger
 
 _BAD_ROWS_SHOWN = 30
 
@@ -145,6 +145,7 @@ def train(
         origin={
             "task": task,
             "data": data_options,
+            "fingerprint": fingerprint(data_options),
             "samples": {name: len(samples) for name, samples in splits.items()},
             "model": record,
             "description": data.description,

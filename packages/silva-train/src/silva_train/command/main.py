@@ -102,6 +102,7 @@ def _train(name: str, arguments: Sequence[str]) -> None:
         given["model"] = flags.model
 
     from silva_train.engine.processes import is_first_process
+    from silva_train.metrics import overall
     from silva_train.training import train
 
     run = train(
@@ -109,7 +110,7 @@ def _train(name: str, arguments: Sequence[str]) -> None:
     )
     if is_first_process():
         for split in ("val", "test"):
-            scores = run.metrics.get(split, {}).items()
+            scores = overall(run.metrics.get(split, {})).items()
             if shown := "  ".join(f"{metric} {value:.4g}" for metric, value in scores):
                 print(f"{split:<5}{shown}")
         print(f"Saved in {run.path}. Look inside with: silva report {run.path}")

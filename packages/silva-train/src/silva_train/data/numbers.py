@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "?"})
 
@@ -17,7 +17,8 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
 
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_OTHER = {".": ",", ",": "."}
+_NUMBER = {mark: _pattern(mark, other) for mark, other in _OTHER.items()}
 
 
 def is_number(text: str) -> bool:
@@ -31,29 +32,46 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
     return {mark for text in texts if (mark := _proven_mark(text.replace("\u2212", "-")))}
 
 
-def parse_numbers(texts: Sequence[str], marks: set[str]) -> tuple[list[float], dict[int, str]]:
-    """Parse a column, reading values such as ``1,500`` by the decimal ``marks`` in use.
+def parse_numbers(
+    texts: Sequence[str], table_marks: Set[str]
+) -> tuple[list[float], dict[int, str]]:
+    """Parse a column, returning its values, NaN where blank or bad, and the fault of each bad one.
 
-    Returns:
-        The values, NaN where blank or bad, and what is wrong with each bad one.
+    The mark in ``1,500`` or ``1.500`` is decimal if the column, or failing that the table, uses
+    it so. It separates thousands only if the column proves that too, as ``2,500.5`` would.
+    Otherwise the value is refused: a wrong guess would be out by a factor of a thousand.
     """
-    values, errors = [], {}
-    for index, given in enumerate(texts):
-        text = given.replace("\u2212", "-")
+    distinct = {text: text.replace("\u2212", "-") for text in set(texts)}
+    marks = decimal_marks(distinct) or table_marks or {"."}
+    grouping = {
+        _OTHER[mark]
+        for text in distinct.values()
+        if (mark := _proven_mark(text)) and _OTHER[mark] in text
+    }
+    values, faults = dict.fromkeys(distinct, math.nan), {}
+    for given, text in distinct.items():
+        if text.casefold() in MISSING:
+            continue
+        mark = _proven_mark(text) or "."
+        if _EITHER.fullmatch(text):
+            used = text[-4]
+            mark = _OTHER[used] if used in grouping else used
+            if marks != {mark} and not (used == mark == "." and "." in marks):
+                small, large = text.replace(",", "."), text.replace(used, "")
+                faults[given] = (
+                    f"{given!r}, which could be {small} or {large}; "
+                    "save numbers with one decimal mark and no thousands separator"
+                )
+                continue
         value = math.nan
-        if _EITHER.fullmatch(text) and len(marks) != 1 and "," in text:
-            errors[index] = (
-                f"{given!r}, which could be {text.replace(',', '.')} or {text.replace(',', '')}; "
-                "write it without a comma"
-            )
-        elif text.casefold() not in MISSING:
-            mark = _proven_mark(text) or ("," if marks == {","} else ".")
-            if _NUMBER[mark].fullmatch(text):
-                value = float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
-            if not math.isfinite(value):
-                value, errors[index] = math.nan, f"{given!r}, not a number"
-        values.append(value)
-    return values, errors
+        if _NUMBER[mark].fullmatch(text):
+            value = float(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
+        if math.isfinite(value):
+            values[given] = value
+        else:
+            faults[given] = f"{given!r}, not a number"
+    errors = {row: faults[text] for row, text in enumerate(texts) if text in faults}
+    return [values[text] for text in texts], errors
 
 
 def _proven_mark(text: str) -> str | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +17,6 @@ from silva_train.data.numbers import MISSING, decimal_marks, is_number, parse_nu
 from silva_train.errors import BadRow, UserError, candidates
 
 _HEAD_LINES = 100
-_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +30,9 @@ class Table:
         columns: The header, without stray spaces.
         rows: The cells as they were written, as many in each row as there are columns.
         lines: The line on which each row starts.
-        errors: Why a row is malformed (it has more cells than the header), by position. Such a
+        errors: Why a row is malformed (such as more cells than the header has), by position. Such a
             row's cells may be shifted, so it must not be used.
-        separator: The character between cells.
+        marks: The decimal marks that the file's first rows use.
         unit: What ``lines`` counts; a table made from an SDF file might say ``"record"``.
     """
 
@@ -40,7 +41,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     lines: Sequence[int]
     errors: Mapping[int, str] = dataclasses.field(default_factory=dict)
-    separator: str = ","
+    marks: frozenset[str] = frozenset()
     unit: str = "line"
 
     def __len__(self) -> int:
@@ -85,15 +86,15 @@ class Table:
         """Return a column as numbers, NaN where blank, ``NA`` or bad, and each bad row's reason.
 
         Decimal commas and thousands separators are understood. ``1,500`` is read as the rest of
-        the column, or else of the table, shows; where nothing does, it is a bad row.
+        the column shows; where that leaves a doubt, it is a bad row.
         """
         texts = self.texts(name)
-        try:
-            if self.separator == "," and "_" not in "".join(texts):
-                return _plain_numbers(texts), {}
-        except ValueError:
-            pass
-        values, errors = parse_numbers(texts, decimal_marks(set(texts)) or self._decimal_marks)
+        if "," not in self.marks and "_" not in "".join(texts):
+            with contextlib.suppress(ValueError):  # the quick way, for nothing but plain numbers
+                values = list(map(float, texts))
+                if math.isfinite(sum(values)):
+                    return values, {}
+        values, errors = parse_numbers(texts, self.marks)
         return values, {row: f"{self.column(name)} is {what}" for row, what in errors.items()}
 
     def numeric_share(self, name: str) -> float:
@@ -131,10 +132,6 @@ class Table:
         for name in self.columns:
             spellings.setdefault(fold(name), []).append(name)
         return spellings
-
-    @cached_property
-    def _decimal_marks(self) -> set[str]:
-        return decimal_marks({cell.strip() for row in self.rows[:_SAMPLE_ROWS] for cell in row})
 
 
 def read_table(path: str | Path, *, expect: Sequence[str] = (), header: bool = True) -> Table:
@@ -188,16 +185,20 @@ def _chunks(
     first = list(itertools.islice(rows, _HEAD_LINES))
     if len(first) <= header:
         raise UserError(f"{source} has a header but no rows")
-    names = first[0][1] if header else max((cells for _, cells in first), key=len)
+    longest = max((cells for _, cells in first), key=len)
+    names = list(first[0][1] if header else longest)
     width = max(used_width(cells[: len(names)]) for _, cells in first)
     columns = [
         " ".join(name.split()) or f"column_{number}" if header else str(number)
         for number, name in enumerate(names[:width], start=1)
     ]
+    marks = decimal_marks({cell.strip() for _, cells in first for cell in cells})
     rows = itertools.chain(first[header:], rows)
     while chunk := list(itertools.islice(rows, size)):
         errors = {}
         for position, (_, cells) in enumerate(chunk):
+            if header and width > 1 and cells == names and not is_number(names[-1].strip()):
+                errors[position] = "it repeats the header"
             if len(cells) > width and (used := used_width(cells)) > width:
                 errors[position] = (
                     f"{used} cells under a header of {width}; quote any that holds {separator!r}"
@@ -211,13 +212,5 @@ def _chunks(
             rows=[cells for _, cells in chunk],
             lines=[line for line, _ in chunk],
             errors=errors,
-            separator=separator,
+            marks=frozenset(marks),
         )
-
-
-def _plain_numbers(texts: Sequence[str]) -> list[float]:
-    """The quick way through a column that holds nothing but finite numbers."""
-    values = list(map(float, texts))
-    if sum(values) * 0 != 0:
-        raise ValueError("not all finite")
-    return values

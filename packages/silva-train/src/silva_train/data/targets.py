@@ -80,9 +80,14 @@ def _parse_column(
     if not any(texts) or (kind == "regression" and not known):
         example = f" ({table.where(min(errors))}: {errors[min(errors)]})" if errors else ""
         raise UserError(f"column {name!r} of {table.source} has no usable value{example}")
-    mostly_numbers = table.numeric_share(name) > 0.5
-    if mostly_numbers and len(errors) > len(known):
-        raise UserError(f"{table.where(min(errors))}: {errors[min(errors)]}")
+    # Measurements remain numbers even where most are out of range, and written as ">10".
+    varied = len(set(known)) > max(10, len({texts[row] for row in errors}))
+    mostly_numbers = varied or table.numeric_share(name) > 0.5
+    if kind == "auto" and mostly_numbers and len(errors) > len(known):
+        raise UserError(
+            f"{table.where(min(errors))}: {errors[min(errors)]}. Most of that column is unusable: "
+            "correct it, or pass --objective regression to leave those rows out"
+        )
     if kind == "regression" or (kind == "auto" and mostly_numbers and not _are_classes(known)):
         return Target(name), numbers, errors
 
@@ -101,6 +106,9 @@ def _parse_column(
             [text if text.casefold() not in blank else "" for text in texts], name
         )
         classes, errors = sorted(set(labels) - {""}), {}
+        for label in classes:
+            if label.casefold() in MISSING - {"none", "-"}:
+                _log.warning("%s: %r is a class; leave the cell empty for no label", name, label)
     _check_classes(classes, sum(map(bool, labels)), name, kind)
     index = {label: float(position) for position, label in enumerate(classes)}
     return Target(name, tuple(classes)), [index.get(label, math.nan) for label in labels], errors

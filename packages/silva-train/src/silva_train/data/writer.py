@@ -16,7 +16,10 @@ def write_table(path: str | Path, rows: Iterable[Sequence[object]]) -> None:
     Text that a spreadsheet would run as a formula (it starts with ``=``, ``+``, ``-`` or ``@``)
     gets an apostrophe in front. Numbers such as ``-1.5`` and all other text stay as they are.
     """
-    with atomic(Path(path)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with (
+        atomic(Path(path)) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         csv.writer(file).writerows(map(_as_text, row) for row in rows)
 
 

@@ -62,7 +62,7 @@ class Job:
             fixed_batches: Why the batches cannot be changed, if they cannot.
         """
         config, targets = self.config, self.objective.targets
-        idle = {}
+        idle: dict[str, str] = {}
         if fixed_batches:
             idle |= dict.fromkeys(("batch_size", "workers"), fixed_batches)
         if config.schedule not in ("step", "plateau"):

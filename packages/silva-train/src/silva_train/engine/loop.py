@@ -30,7 +30,7 @@ from silva_train.settings import check_unchanged
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
-    from lightning.fabric.loggers import Logger
+    from lightning.fabric.loggers.logger import Logger
 
 _log = logging.getLogger("silva_train")
 
@@ -54,7 +54,7 @@ def run_job(
         check_unchanged(files.Run(out).manifest, job.manifest)
         if not resumed and (out / files.WEIGHTS).exists():
             raise UserError(f"cannot resume: {out} has no {files.CHECKPOINT}; start a new run")
-    if is_first_process():
+    if is_first_process() or job.config.devices * job.config.num_nodes == 1:
         files.check_destination(out, resume=resume, overwrite=overwrite)
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from lightning.fabric import Fabric
-    from lightning.fabric.loggers import Logger
+    from lightning.fabric.loggers.logger import Logger
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def launch(
 ) -> Fabric:
     """Start Lightning. For DDP it runs this program again in each further process."""
     from lightning.fabric import Fabric
-    from lightning.fabric.strategies import DDPStrategy
+    from lightning.fabric.strategies.ddp import DDPStrategy
 
     accelerator = device_type(config.accelerator)
     if accelerator == "cuda" and config.devices > torch.cuda.device_count():

@@ -26,7 +26,7 @@ def describe_fit(objective: Objective, output: Tensor, labels: Tensor) -> list[d
         predicted, true = target.decode(part[solved]), column[solved]
         if target.classes:
             pairs = torch.stack([true.long(), predicted.argmax(dim=1)], dim=1)
-            cells, counts = pairs.unique(dim=0, return_counts=True)
+            cells, counts = torch.unique(pairs, dim=0, return_counts=True)
             confusion = torch.cat([cells, counts[:, None]], dim=1).tolist()
             found = {"classes": list(target.classes), "confusion": confusion}
         else:

@@ -47,7 +47,8 @@ def plot_learning_curves(run: RunPath) -> Figure:
         for (split, word), colour in zip(_SPLITS.items(), _COLOURS, strict=False):
             if f"{split}_{name}" in history[0]:
                 values = [record[f"{split}_{name}"] for record in history]
-                axes.plot(epochs, values, color=colour, label=word, marker="." * (len(epochs) < 20))
+                style = ("--" if split == "val" else "-") + "." * (len(epochs) < 20)
+                axes.plot(epochs, values, style, color=colour, label=word)
                 if name == "residual" and max(values) > 0:
                     axes.set_yscale("log")
         axes.axvline(metrics["best_epoch"], color="grey", linestyle=":", label="best epoch")
