@@ -1,6 +1,7 @@
 """The SILVA equilibrium layer and its operators."""
 
 from silva_operators.binding import Bound, Context, GlobalTerm, LocalTerm, Norm, Operator
+from silva_operators.checking import check_operator
 from silva_operators.contraction import spectral_bound
 from silva_operators.energy import quadratic_interaction_energy
 from silva_operators.field import Field, record_fields
@@ -87,6 +88,7 @@ __all__ = [
     "Weighting",
     "backend",
     "build_mlp_head",
+    "check_operator",
     "collate_complexes",
     "pool_entities",
     "quadratic_interaction_energy",

@@ -1,8 +1,13 @@
 """Checks of constructor arguments, with errors that give the value and the fix."""
 
+import inspect
 import operator
+import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
+from numbers import Real
+
+_OWN_MODULES = ("silva_operators.", "silva_presets_", "torch.nn.")
 
 
 def check_positive(**sizes: int) -> None:
@@ -25,8 +30,24 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def check_probability(name: str, value: float) -> None:
     """Require a dropout rate."""
-    if not 0 <= value < 1:
+    if not (isinstance(value, Real) and 0 <= value < 1):
         raise ValueError(f"{name}={value!r} is invalid; use a probability in [0, 1).")
+
+
+def warn_unused(name: str, value: object, reason: str) -> None:
+    """Warn, at the user's own line, that an argument has no effect.
+
+    It is no error, so that one set of arguments can serve every mode of an ablation.
+
+    Args:
+        name: The argument.
+        value: Its value, which is not the default.
+        reason: Completes "name=value has no effect", as in ``"with graph_mode='none'"``.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"{name}={value!r} has no effect {reason}; leave it out.", stacklevel=level)
 
 
 def check_heads(dim: int, heads: int) -> None:

@@ -44,6 +44,13 @@ _NAMED: dict[str, dict[str, Callable[..., Operator]]] = {
 }
 
 
+def takes_options(choice: object) -> bool:
+    """Whether the choice holds a name or a factory, which is what options are passed to."""
+    if isinstance(choice, list | tuple):
+        return any(takes_options(part) for part in choice)
+    return not (choice is None or choice == "none" or isinstance(choice, nn.Module))
+
+
 def build_branch(
     role: str,
     choice: object,
@@ -55,13 +62,7 @@ def build_branch(
     if isinstance(choice, list | tuple):
         parts = [build_branch(role, part, width, options, initialise) for part in choice]
         return nn.ModuleList(part for part in parts if part is not None) or None
-    is_off = choice is None or choice == "none"
-    if options and (is_off or isinstance(choice, nn.Module)):
-        raise ValueError(
-            f"The options {dict(options)} for {role} would be ignored: they go with an operator's "
-            "name or a factory. Remove them, or pass them to the module's own constructor."
-        )
-    if is_off:
+    if choice is None or choice == "none":
         return None
     if isinstance(choice, str):
         check_choice(role, choice, [*_NAMED[role], "none"])
@@ -69,7 +70,7 @@ def build_branch(
         initialise(operator)
         return operator
     if callable(choice) and not isinstance(choice, nn.Module):
-        choice = choice(width, **(options or {}))
+        choice = _call_factory(role, choice, width, options or {})
     if not isinstance(choice, nn.Module):
         raise TypeError(
             f"{role} must be a name, an nn.Module or a factory from width to nn.Module, but gave "
@@ -78,6 +79,19 @@ def build_branch(
     for term in terms_of(choice):
         wanted_inputs(term)
     return choice
+
+
+def _call_factory(
+    role: str, factory: Callable[..., object], width: int, options: Mapping[str, Any]
+) -> object:
+    try:
+        return factory(width, **options)
+    except (TypeError, AttributeError) as error:
+        error.add_note(
+            f"{role} is no module, so it was called as a factory with the width {width}. Pass a "
+            "module, or a function such as `lambda width: nn.Linear(width, width)`."
+        )
+        raise
 
 
 def terms_of(branch: nn.Module | None) -> list[nn.Module]:
@@ -106,17 +120,28 @@ def in_rows(bound: Bound, out: Tensor, context: Context) -> Tensor:
     return context.structure.to_rows(out) if bound.per_graph else out
 
 
-def repeated(
-    terms: list[Bound], depth: int, between: Callable[[Tensor], Tensor], context: Context
-) -> Bound:
-    """The sum of the terms, applied ``depth`` times with a non-expansive map between."""
+def summed(terms: list[Bound], context: Context) -> Bound:
+    """The sum of one or more terms, with one row per node."""
 
     def step(y: Tensor) -> Tensor:
-        for level in range(depth):
-            signal = between(y) if level else y
-            first, *others = [in_rows(term, term.step(signal), context) for term in terms]
-            y = sum(others, first)
-        return y
+        first, *others = [in_rows(term, term.step(y), context) for term in terms]
+        return sum(others, first)
 
     gains = [term.gain for term in terms if term.gain is not None]
-    return Bound(step, sum(gains[1:], gains[0]) ** depth if gains else None)
+    return Bound(step, sum(gains[1:], gains[0]) if gains else None)
+
+
+def chained(levels: list[Bound], between: Callable[[Tensor], Tensor]) -> Bound:
+    """One term after another, with a non-expansive map between."""
+    first, *others = levels
+
+    def step(y: Tensor) -> Tensor:
+        y = first.step(y)
+        for level in others:
+            y = level.step(between(y))
+        return y
+
+    gain = first.gain
+    for level in others:
+        gain = None if gain is None or level.gain is None else gain * level.gain
+    return Bound(step, gain)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators.binding import Bound, Context
-from silva_operators.branches import in_rows
+from silva_operators.branches import summed
 from silva_operators.kernels.dispatch import no_autocast
 from silva_operators.output import OutputBlock
 from silva_solvers import SolverConfig, SolverResult, fixed_point, solve_equilibrium
@@ -60,12 +60,13 @@ class Field:
 
         Each has the state's shape, and their sum is what the output block gets.
         """
-        y, parts = self.signal(z), {"stimulus": self.stimulus}
-        for role, terms in self.terms.items():
-            outputs = [in_rows(term, term.step(y), self.context) for term in terms]
-            if outputs:
-                parts[role] = sum(outputs[1:], outputs[0])
-        return parts
+        with no_autocast(z):
+            y = self.signal(z)
+            return {"stimulus": self.stimulus} | {
+                role: summed(terms, self.context).step(y)
+                for role, terms in self.terms.items()
+                if terms
+            }
 
     def solve(self, config: SolverConfig | None = None) -> SolverResult[Tensor]:
         """Find the fixed point, with the layer's settings unless others are given."""

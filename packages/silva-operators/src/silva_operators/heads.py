@@ -23,6 +23,7 @@ def pool_entities(
         mode: ``"mean"``, ``"sum"`` or ``"max"``.
         num_graphs: Counts trailing empty graphs.
     """
+    check_choice("mode", mode, get_args(Pooling))
     return pool(z, Structure(z, batch=batch, num_graphs=num_graphs), mode)
 
 
@@ -31,6 +32,8 @@ def pool(z: Tensor, structure: Structure, mode: Pooling) -> Tensor:
     check_choice("pooling", mode, get_args(Pooling))
     if z.dim() != 2:
         raise ValueError(f"Pooling needs shape (nodes, width), not {tuple(z.shape)}; flatten it.")
+    if not z.is_floating_point():
+        raise TypeError(f"Pooling needs floating-point rows, not {z.dtype}; use z.float().")
     if mode == "max":
         return structure.largest_per_graph(z)
     return structure.reducer(z, mean=mode == "mean")(z)
@@ -47,6 +50,9 @@ class _Head(nn.Sequential):
         dropped = nn.functional.dropout(input, self.input_dropout, self.training)
         return super().forward(dropped)  # type: ignore[no-any-return,no-untyped-call]
 
+    def extra_repr(self) -> str:
+        return f"input_dropout={self.input_dropout}" if self.input_dropout else ""
+
 
 def build_mlp_head(
     in_dim: int, out_dim: int, hidden_dims: Sequence[int] = (), dropout: float = 0.0
@@ -57,6 +63,8 @@ def build_mlp_head(
     """
     check_positive(in_dim=in_dim, out_dim=out_dim)
     check_probability("dropout", dropout)
+    if isinstance(hidden_dims, int):
+        raise TypeError(f"The head's hidden widths must be a list: [{hidden_dims}].")
     layers: list[nn.Module] = []
     widths = [in_dim, *hidden_dims]
     for before, after in pairwise(widths):

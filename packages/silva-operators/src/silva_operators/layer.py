@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, overload
 import torch
 from torch import Tensor, nn
 
-from silva_operators.arguments import check_choice, check_positive
+from silva_operators.arguments import check_choice, check_positive, warn_unused
+from silva_operators.assembly import Parts
 from silva_operators.binding import Context, Norm, Operator, in_weight_precision
-from silva_operators.branches import bind_term, build_branch, repeated, terms_of
-from silva_operators.contractive_field import check_contraction, contractive_signal
-from silva_operators.custom import keeps_graphs_apart
+from silva_operators.branches import build_branch, takes_options, terms_of
+from silva_operators.custom import check_stated_bound, declares_graphs_apart
 from silva_operators.field import Field, announce
 from silva_operators.initialisation import Init, stabilise
-from silva_operators.kernels.dispatch import is_autocast, no_autocast
+from silva_operators.kernels.dispatch import no_autocast
 from silva_operators.operators.linear import StimulusEncoder
-from silva_operators.output import Activation, bind_output, fastest
+from silva_operators.output import Activation
 from silva_operators.protocols import GlobalBranch, LocalBranch, OneOrMore, SelfBranch
 from silva_operators.shortcuts import is_overridden, skippable
+from silva_operators.stimulus import checked_state, encode
 from silva_operators.structure import Structure
 from silva_solvers import EquilibriumModule, SolverConfig, SolverResult
 
 _ROLES = {"self": "self_term", "local": "local", "global": "global_term"}
+_FREEZE_AFTER = 20
 
 
 class SILVALayer(EquilibriumModule):
@@ -64,6 +66,10 @@ class SILVALayer(EquilibriumModule):
     """A preset's own names for ``stimulus``, ``self_term``, ``local``, ``global_term``, ``norm``."""
     input_names: ClassVar[tuple[str, ...]] = ("edge_index", "edge_attr", "batch")
     """Which of :meth:`Structure.inputs` this class's ``forward`` and ``f`` take."""
+    local: nn.Module | None
+    global_term: nn.Module | None
+    self_term: nn.Module | None
+    norm: nn.Module | None
 
     def __init__(
         self,
@@ -86,7 +92,7 @@ class SILVALayer(EquilibriumModule):
         contraction: float | None = None,
         contraction_norm: Norm | None = None,
         init: Init = "stable",
-        freeze_after: int = 20,
+        freeze_after: int = _FREEZE_AFTER,
     ) -> None:
         super().__init__(
             SolverConfig(alpha=0.5).with_unrolled_budget(20) if config is None else config
@@ -94,6 +100,7 @@ class SILVALayer(EquilibriumModule):
         check_positive(in_dim=in_dim, hidden_dim=hidden_dim)
         check_positive(local_depth=local_depth, freeze_after=freeze_after)
         check_choice("init", init, get_args(Init))
+        _check_maps(activation, output_activation, dropout)
         self.in_dim, self.hidden_dim = in_dim, hidden_dim
         self.activation, self.output_activation = activation, output_activation
         self.local_depth, self.freeze_after = local_depth, freeze_after
@@ -104,51 +111,67 @@ class SILVALayer(EquilibriumModule):
         initialise: Callable[[nn.Module], None] = stabilise if shrinks else lambda _: None
         norm = nn.LayerNorm(hidden_dim) if normalize and contraction is None else nn.Identity()
         initialise(norm)
-        parts = {
-            "stimulus": StimulusEncoder(in_dim, hidden_dim) if stimulus is None else stimulus,
-            "local": build_branch("local", local, hidden_dim, local_kwargs, initialise),
-            "global_term": build_branch(
-                "global_term", global_term, hidden_dim, global_kwargs, initialise
-            ),
-            "self_term": build_branch("self_term", self_term, hidden_dim, self_kwargs, initialise),
-            "norm": norm,
-        }
-        for part, module in parts.items():
+        encoder = StimulusEncoder(in_dim, hidden_dim) if stimulus is None else stimulus
+        parts: dict[str, nn.Module | None] = {"stimulus": encoder}
+        for part, choice, argument, options in (
+            ("local", local, "local_kwargs", local_kwargs),
+            ("global_term", global_term, "global_kwargs", global_kwargs),
+            ("self_term", self_term, "self_kwargs", self_kwargs),
+        ):
+            if options and not takes_options(choice):
+                warn_unused(argument, options, f"unless {part} is an operator's name or a factory")
+            parts[part] = build_branch(part, choice, hidden_dim, options, initialise)
+        for part, module in (parts | {"norm": norm}).items():
             self.register_module(self.attribute_names.get(part, part), module)
         self.dropout = dropout
 
         suited = [t.natural_norm for t in terms_of(parts["local"]) if isinstance(t, Operator)]
         self.contraction_norm: Norm = contraction_norm or (suited[0] if suited else "max")
         check_choice("contraction_norm", self.contraction_norm, get_args(Norm))
-        if contraction is not None:
-            self._check_contraction(contraction)
-        elif contraction_norm is not None:
+        self.lipschitz_bound()
+        if contraction is None and contraction_norm is not None:
             raise ValueError(
                 f"contraction_norm={contraction_norm!r} needs contraction, such as 0.9."
             )
+        if local_depth > 1 and parts["local"] is None:
+            warn_unused("local_depth", local_depth, "without a local term")
+        if freeze_after != _FREEZE_AFTER and (contraction or not self._parts().is_discrete):
+            warn_unused(
+                "freeze_after", freeze_after, "unless a term takes neighbours from the state"
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # torch would register the module beside the one that runs.
+        if name in self.attribute_names and not hasattr(type(self), name):
+            raise AttributeError(
+                f"{type(self).__name__} has no {name}; assign {self.attribute_names[name]}."
+            )
+        super().__setattr__(name, value)
+
+    def terms(self) -> dict[str, list[nn.Module]]:
+        """The modules that are summed into ``"self"``, ``"local"`` and ``"global"``."""
+        return {role: terms_of(self._part(part)) for role, part in _ROLES.items()}
 
     def lipschitz_bound(self) -> float:
-        """The field's proven Lipschitz bound in ``contraction_norm``; infinite if there is none."""
-        return math.inf if self.contraction is None else self.contraction
+        """The field's proven Lipschitz bound in ``contraction_norm``; infinite if there is none.
+
+        Raises:
+            ValueError: If there is a ``contraction``, but a part for which it cannot be proven.
+        """
+        if self.contraction is None:
+            return math.inf
+        for term in self._parts().all_terms:
+            check_stated_bound(term)
+        return self.contraction
 
     def bind(self, x: Tensor, structure: Structure, z0: Tensor | None = None) -> Field:
         """Do everything that does not depend on the state, and return the field to be solved."""
-        stimulus = self._stimulus(x, structure)
-        start = (
-            torch.zeros_like(stimulus) if z0 is None else self._checked_state("z0", z0, stimulus)
-        )
+        stimulus = in_weight_precision(encode(self._part("stimulus"), x, structure), self)
+        start = torch.zeros_like(stimulus) if z0 is None else checked_state("z0", z0, stimulus)
         context = Context(structure, stimulus, in_weight_precision(x, self))
         with no_autocast(stimulus):
-            return self._field(context, start)
+            return self._parts().field(context, start, self.active_config)
 
-    @overload
-    def solve(
-        self, x: Tensor, structure: Structure, z0: Tensor | None, return_result: Literal[False]
-    ) -> Tensor: ...
-    @overload
-    def solve(
-        self, x: Tensor, structure: Structure, z0: Tensor | None, return_result: bool
-    ) -> Tensor | SolverResult[Tensor]: ...
     def solve(
         self, x: Tensor, structure: Structure, z0: Tensor | None, return_result: bool
     ) -> Tensor | SolverResult[Tensor]:
@@ -160,11 +183,17 @@ class SILVALayer(EquilibriumModule):
         """:meth:`bind`, with an overridden ``f`` honoured and neighbourhoods frozen if need be."""
         field = self.bind(x, structure, z0)
         if is_overridden(self, "f"):
-            inputs, f = self.inputs_from(structure), self.f
-            field = replace(field, override=lambda z: f(z, x, **inputs), separable=self._declares())
-        elif field.config.assumes_equilibrium and self.contraction is None and self._is_discrete():
-            with no_autocast(field.start):
-                field = self._frozen(field)
+            inputs, f, given = self.inputs_from(structure), self.f, field.context.x
+            inputs = {name: value for name, value in inputs.items() if value is not None}
+            field = replace(
+                field,
+                override=lambda z: f(z, x if given is None else given, **inputs),
+                separable=bool(declares_graphs_apart(self)),
+            )
+        elif field.config.assumes_equilibrium and self.contraction is None:
+            if (parts := self._parts()).is_discrete:
+                with no_autocast(field.start):
+                    field = parts.frozen(field, self.freeze_after)
         announce(self, field)
         return field
 
@@ -177,7 +206,7 @@ class SILVALayer(EquilibriumModule):
         """What ``f`` does once it has the structure."""
         field = self.bind(x, structure)
         with no_autocast(field.start):
-            return field.step(self._checked_state("z", z, field.stimulus))
+            return field.step(checked_state("z", z, field.stimulus))
 
     @skippable
     def f(
@@ -201,7 +230,7 @@ class SILVALayer(EquilibriumModule):
     ) -> dict[str, Tensor]:
         """Each branch's contribution at the state ``z``; see :meth:`Field.branches`."""
         field = self.bind(x, Structure(x, edge_index, edge_attr, batch))
-        return field.branches(self._checked_state("z", z, field.stimulus))
+        return field.branches(checked_state("z", z, field.stimulus))
 
     @overload
     def forward(
@@ -227,6 +256,18 @@ class SILVALayer(EquilibriumModule):
         return_result: Literal[True],
         num_graphs: int | None = None,
     ) -> SolverResult[Tensor]: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+        *,
+        num_graphs: int | None = None,
+    ) -> Tensor | SolverResult[Tensor]: ...
     @skippable
     def forward(
         self,
@@ -261,80 +302,42 @@ class SILVALayer(EquilibriumModule):
         return getattr(self, self.attribute_names.get(name, name))
 
     def _terms(self) -> list[nn.Module]:
-        return [term for part in _ROLES.values() for term in terms_of(self._part(part))]
-
-    def _declares(self) -> bool:
-        return bool(getattr(self, "keeps_graphs_apart", False))
-
-    def _is_discrete(self) -> bool:
-        return any(isinstance(term, Operator) and term.discrete for term in self._terms())
+        return self._parts().all_terms
 
     def _check_contraction(self, contraction: float) -> None:
-        if is_overridden(self, "f"):
+        self.lipschitz_bound()
+
+    def _parts(self) -> Parts:
+        """The parts as they are now, since any of them may have been assigned or hooked."""
+        if self.contraction is not None and is_overridden(self, "f"):
             raise ValueError(
                 f"{type(self).__name__} overrides f, so no bound can be proven. Use "
                 "contraction=None, or add the change as a branch with lipschitz_bound(norm)."
             )
-        maps = [self.activation, self.output_activation, self._part("norm")]
-        check_contraction(contraction, self._terms(), maps, self.dropout)
-
-    def _field(self, context: Context, start: Tensor) -> Field:
-        signal = activation = fastest(self.activation)
-        if self.contraction is not None:
-            self._check_contraction(self.contraction)
-            context = replace(context, anchor=signal(context.like), norm=self.contraction_norm)
-        terms = {
-            role: [bind_term(term, context) for term in terms_of(self._part(part))]
-            for role, part in _ROLES.items()
-        }
-        if self.local_depth > 1 and terms["local"]:
-            terms["local"] = [repeated(terms["local"], self.local_depth, activation, context)]
         norm = self._part("norm")
-        output = block = bind_output(
-            self.output_activation, nn.Identity() if norm is None else norm, context
+        parts = Parts(
+            self.terms(),
+            self.activation,
+            self.output_activation,
+            nn.Identity() if norm is None else norm,
+            self.dropout,
+            self.local_depth,
+            self.contraction,
+            self.contraction_norm,
+            bool(declares_graphs_apart(self)),
         )
-        if (dropout := self.dropout) is not None:
-            output = lambda per_row, per_graph: dropout(block(per_row, per_graph))  # noqa: E731
-        mixers = self._terms() if norm is None else [*self._terms(), norm]
-        separable = self._declares() or all(keeps_graphs_apart(part) for part in mixers)
-        if self.contraction is not None:
-            signal = contractive_signal(
-                signal, self.contraction, terms, dropout, separable, context
-            )
-        config = self.active_config
-        return Field(context, signal, terms, output, config, start, separable, self.contraction)
+        parts.check_contraction()
+        return parts
 
-    def _frozen(self, field: Field) -> Field:
-        with torch.no_grad():
-            z = field.start.detach()
-            for _ in range(self.freeze_after):
-                z = torch.lerp(z, field.step(z), max(field.config.alpha, 0.5))
-            frozen = field.signal(z)
-        return self._field(replace(field.context, frozen=frozen), z)
 
-    def _stimulus(self, x: Tensor, structure: Structure) -> Tensor:
-        encoder = self._part("stimulus")
-        if isinstance(encoder, nn.Linear | StimulusEncoder):
-            if x.dim() < 2 or x.shape[-1] != encoder.in_features:
-                raise ValueError(
-                    f"x has shape {tuple(x.shape)}, but in_dim={encoder.in_features}; pass "
-                    f"(rows, {encoder.in_features}) or build the model with the width of x."
-                )
-            dtype = next(iter(encoder.parameters())).dtype
-            if x.dtype != dtype and not (is_autocast(x) and x.is_floating_point()):
-                raise TypeError(f"x is {x.dtype} but the weights are {dtype}; use x.to({dtype}).")
-        stimulus: Tensor = encoder(x)
-        if stimulus.shape[0] != structure.num_nodes:
-            raise ValueError(
-                f"The stimulus has shape {tuple(stimulus.shape)}, but must have one row for each "
-                f"of the {structure.num_nodes} rows of x."
+def _check_maps(activation: object, output_activation: object, dropout: object) -> None:
+    for name, value in (("activation", activation), ("output_activation", output_activation)):
+        if value is not None and (isinstance(value, type) or not callable(value)):
+            raise TypeError(
+                f"{name}={value!r} is invalid; use a function such as torch.tanh, a module such as "
+                "nn.Tanh(), or None."
             )
-        return in_weight_precision(stimulus, self)
-
-    def _checked_state(self, name: str, z: Tensor, stimulus: Tensor) -> Tensor:
-        if z.shape != stimulus.shape:
-            raise ValueError(
-                f"{name} has shape {tuple(z.shape)}, but the state is {tuple(stimulus.shape)}: one "
-                "row per row of x, and hidden_dim columns."
-            )
-        return z.to(stimulus.dtype)
+    if getattr(activation, "inplace", False):
+        raise ValueError(f"activation={activation} would overwrite the state; use inplace=False.")
+    if dropout is not None and not isinstance(dropout, nn.Module):
+        raise TypeError(f"dropout must be a module; use SILVAVariationalDropout({dropout!r}).")

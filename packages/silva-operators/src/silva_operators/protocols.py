@@ -48,15 +48,30 @@ class OperatorFactory(Protocol[Made]):
     def __call__(self, width: int, /, *args: Any, **kwargs: Any) -> Made: ...
 
 
-LocalBranch: TypeAlias = (
-    str | LocalOperator | BondOperator | OperatorFactory[LocalOperator | BondOperator] | None
-)
+class _Partial(Protocol[Made]):
+    """A ``functools.partial`` of a factory, which has no name."""
+
+    @property
+    def keywords(self) -> dict[str, Any]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Made: ...
+
+
+_Branch: TypeAlias = str | Made | OperatorFactory[Made] | _Partial[Made] | None
+LocalBranch: TypeAlias = _Branch[LocalOperator | BondOperator]
 """A local term: its name, a module, a factory, or None for none."""
-GlobalBranch: TypeAlias = str | GlobalOperator | OperatorFactory[GlobalOperator] | None
+GlobalBranch: TypeAlias = _Branch[GlobalOperator]
 """A global term: its name, a module, a factory, or None for none."""
-SelfBranch: TypeAlias = str | SelfOperator | OperatorFactory[SelfOperator] | None
+SelfBranch: TypeAlias = _Branch[SelfOperator]
 """A self term: its name, a module, a factory, or None for none."""
 
+
+class _Names(Protocol):
+    """A variable that holds a ``list[str]``, which ``list``'s invariance would refuse."""
+
+    def __getitem__(self, index: int, /) -> str: ...
+
+
 Item = TypeVar("Item")
-# Not a Sequence: a module passes for one, which would let a wrong element through.
-OneOrMore: TypeAlias = Item | list[Item] | tuple[Item, ...]
+# Not a Sequence: a list of two classes of module would pass as a list of nn.Module, unchecked.
+OneOrMore: TypeAlias = Item | list[Item] | tuple[Item, ...] | _Names
+"""One branch, or a list of them."""

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
+from silva_operators.kernels.adjacency import can_read
+from silva_operators.kernels.dispatch import is_transformed
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -28,6 +31,8 @@ def has_hooks(module: nn.Module) -> bool:
         or module._backward_pre_hooks
         or torch_modules._global_forward_hooks
         or torch_modules._global_forward_pre_hooks
+        or torch_modules._global_backward_hooks
+        or torch_modules._global_backward_pre_hooks
     )
 
 
@@ -39,18 +44,39 @@ def can_skip(module: nn.Module) -> bool:
     return not (is_overridden(module, "forward") or has_hooks(module))
 
 
+def is_unchanged(module: nn.Module, kind: type[nn.Module]) -> bool:
+    return type(module).forward is kind.forward and "forward" not in module.__dict__
+
+
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether calling the module does exactly what torch's ``kind`` does."""
-    unchanged = type(module).forward is kind.forward and "forward" not in module.__dict__
-    return unchanged and not has_hooks(module)
+    """Whether calling the module does exactly what ``kind`` does: no override and no hook."""
+    return is_unchanged(module, kind) and not has_hooks(module)
 
 
 def affine_parts(linear: nn.Module, width: int, like: Tensor) -> tuple[Tensor, Tensor | None]:
     """Read a projection's weight and bias, once per solve.
 
     A wrapped or hooked projection, such as a low-rank adapter, is read by applying it to a basis.
+
+    Raises:
+        ValueError: If it is not affine, so that no weight could stand for it.
     """
     if isinstance(linear, nn.Linear) and is_plain(linear, nn.Linear):
         return linear.weight, linear.bias
-    images = linear(torch.eye(width + 1, width, dtype=like.dtype, device=like.device))
-    return (images[:-1] - images[-1]).T, images[-1]
+    basis = torch.eye(width + 1, width, dtype=like.dtype, device=like.device)
+    probe = 3 * torch.arange(1, width + 1, device=like.device).sin().to(like.dtype)
+    probes = torch.stack([probe, -probe])
+    images = linear(torch.cat([probes, basis]))
+    weight, bias = (images[2:-1] - images[-1]).T, images[-1]
+    # An adapter's dropout is random but affine: it gives the weight one mask per solve.
+    drops = any(isinstance(part, nn.Dropout) and part.training for part in linear.modules())
+    if not (drops or torch.compiler.is_compiling() or like.is_meta or is_transformed()):
+        with torch.no_grad():
+            misfit = (probes.to(weight.dtype) @ weight.T + bias - images[:2]).norm()
+            if can_read(like) and misfit > torch.finfo(images.dtype).eps ** 0.4 * images.norm():
+                raise ValueError(
+                    f"An operator folds its projections into weights, but a replaced or hooked "
+                    f"{type(linear).__name__} is not affine. Hook the operator itself, or write "
+                    "the branch as a module of your own."
+                )
+    return weight, bias

@@ -1,14 +1,14 @@
 """The one stack of layers, and how a network's arguments become its layers' settings."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from torch import Tensor, nn
 
 from silva_operators.arguments import check_positive
 from silva_operators.kernels.tail import tanh
 from silva_operators.layer import SILVALayer
-from silva_operators.shortcuts import can_skip
+from silva_operators.shortcuts import can_skip, is_overridden
 from silva_operators.structure import Structure
 from silva_solvers import SolverConfig, SolverResult
 
@@ -20,7 +20,7 @@ class SILVANetworkOutput(NamedTuple):
     """The head's output."""
     state: Tensor
     """The last layer's state."""
-    solver_results: list[SolverResult[Tensor]] | None
+    solver_results: list[SolverResult[Tensor]] | None = None
     """Each layer's report, with ``return_results``."""
 
 
@@ -77,16 +77,30 @@ class SILVAStack(nn.ModuleList):
     if TYPE_CHECKING:
         __call__ = forward
 
+        def __iter__(self) -> Iterator[SILVALayer]: ...
+        @overload
+        def __getitem__(self, idx: slice) -> Self: ...
+        @overload
+        def __getitem__(self, idx: int) -> SILVALayer: ...
+        def __getitem__(self, idx: int | slice) -> Self | SILVALayer: ...
+
 
 def _run(
     layer: nn.Module, x: Tensor, structure: Structure, return_result: bool
 ) -> Tensor | SolverResult[Tensor]:
-    if not isinstance(layer, SILVALayer):
-        raise TypeError(f"A stack holds SILVALayers, not {type(layer).__name__}; subclass one.")
-    if can_skip(layer):
+    own_forward = isinstance(layer, SILVALayer) and is_overridden(layer, "forward")
+    if isinstance(layer, SILVALayer) and can_skip(layer) and layer._compiled_call_impl is None:
         return layer.solve(x, structure, None, return_result)
-    flags = {"return_result": True} if return_result else {}
-    solved: Tensor | SolverResult[Tensor] = layer(x, **layer.inputs_from(structure), **flags)
+    # Wrappers for compiling or checkpointing pass attributes through.
+    inputs_from = getattr(layer, "inputs_from", None)
+    if inputs_from is None:
+        raise TypeError(f"A stack holds SILVALayers, not {type(layer).__name__}; subclass one.")
+    inputs = {name: value for name, value in inputs_from(structure).items() if value is not None}
+    if "batch" in inputs and not own_forward:
+        inputs["num_graphs"] = structure.num_graphs
+    if return_result:
+        inputs["return_result"] = True
+    solved: Tensor | SolverResult[Tensor] = layer(x, **inputs)
     return solved
 
 

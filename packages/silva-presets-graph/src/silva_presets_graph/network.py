@@ -1,29 +1,40 @@
 """A graph network from any operators."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from torch import Tensor, nn
 
 from silva_operators import (
+    Context,
+    GlobalBranch,
     Init,
+    LocalBranch,
     Pooling,
+    SelfBranch,
     SILVALayer,
     SILVANetworkOutput,
     SILVAStack,
     build_mlp_head,
 )
-from silva_operators.arguments import check_positive
-from silva_operators.binding import Context
-from silva_operators.custom import keywords_for, wanted_inputs
-from silva_operators.heads import pool
-from silva_operators.protocols import GlobalBranch, LocalBranch, OneOrMore, SelfBranch
-from silva_operators.stack import StackOutput, plan_layers
+from silva_operators.toolkit import (
+    OneOrMore,
+    StackOutput,
+    check_positive,
+    keywords_for,
+    plan_layers,
+    pool,
+    takes_options,
+    wanted_inputs,
+    warn_unused,
+)
 from silva_presets_graph.inputs import GraphData, Task, read_graph
 from silva_presets_graph.preset_network import check_readout
 from silva_solvers import SolverConfig, SolverOptions, record_solves
 
-_Options = OneOrMore[Mapping[str, Any] | None]
+_Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+_OPTIONS_OF = {"local": "local_kwargs", "global_term": "global_kwargs", "self_term": "self_kwargs"}
 
 
 class SILVAGraphNetwork(nn.Module):
@@ -89,12 +100,12 @@ class SILVAGraphNetwork(nn.Module):
         self.task, self.pooling = task, pooling
         if config is not None and solver_configs is not None:
             raise ValueError("config and solver_configs are the same argument; give only one.")
+        config = solver_configs if config is None else config
         if num_layers is None:
             num_layers = len(hidden_dims) if isinstance(hidden_dims, Sequence) else 1
         check_positive(num_layers=num_layers)
-        if isinstance(hidden_dims, Sequence) and len(hidden_dims) != num_layers:
-            raise ValueError(f"hidden_dims={hidden_dims} does not fit num_layers={num_layers}.")
-        config = solver_configs if config is None else config
+        _per_layer("hidden_dims", hidden_dims, num_layers)
+        _per_layer("config", config, num_layers)
         plan = plan_layers(
             hidden_dims,
             [None] * num_layers,
@@ -115,26 +126,26 @@ class SILVAGraphNetwork(nn.Module):
             "init": init,
         }
         self.encoder, self.layers = encoder, SILVAStack()
+        self._planned_dims = [width for width, _ in plan]
         if encoder is None:
-            for index, (width, own) in enumerate(plan):
-                chosen = {name: _for_layer(name, v, index, len(plan)) for name, v in parts.items()}
+            for (width, own), chosen in zip(plan, _split(parts, num_layers), strict=True):
                 self.layers.append(SILVALayer(in_dim, width, config=own, **chosen))
                 in_dim = width
         else:
             wanted_inputs(encoder)
-            changed = [name for name, value in parts.items() if value != _DEFAULT_PARTS.get(name)]
-            _refuse("encoder", [*changed, *solver_options, *(["config"] if config else [])])
+            _warn_replaced("encoder", {**parts, **solver_options, "config": config})
         if head is None:
             head = build_mlp_head(plan[-1][0], out_dim, head_hidden_dims, dropout)
         else:
-            unused = {"head_hidden_dims": head_hidden_dims, "dropout": dropout}
-            _refuse("head", [name for name, value in unused.items() if value])
+            _warn_replaced(
+                "head", {"head_hidden_dims": tuple(head_hidden_dims), "dropout": dropout}
+            )
         self.head = head
 
     @property
     def hidden_dims(self) -> list[int]:
         """Each layer's width."""
-        return self.layers.hidden_dims
+        return self.layers.hidden_dims or self._planned_dims
 
     @overload
     def forward(
@@ -155,11 +166,35 @@ class SILVAGraphNetwork(nn.Module):
         edge_index: Tensor | None = None,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
+        *,
+        return_state: Literal[True],
+        return_results: bool = False,
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        return_state: bool = False,
+        return_results: Literal[True],
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
         return_state: bool = False,
         return_results: bool = False,
         *,
         num_graphs: int | None = None,
-    ) -> SILVANetworkOutput: ...
+    ) -> Tensor | SILVANetworkOutput: ...
     def forward(
         self,
         x: Tensor | GraphData,
@@ -176,7 +211,7 @@ class SILVAGraphNetwork(nn.Module):
         if self.encoder is None:
             solved = self.layers(features, structure, None, return_results)
         else:
-            keywords = keywords_for(self.encoder, Context(structure, features))
+            keywords = keywords_for(self.encoder, Context(structure, features, features))
             solved = _encode(self.encoder, features, keywords, return_results)
         state = solved.states[-1]
         summary = state if self.task == "node" else pool(state, structure, self.pooling)
@@ -186,11 +221,8 @@ class SILVAGraphNetwork(nn.Module):
         __call__ = forward
 
 
-_DEFAULT_PARTS = {"local": "graph", "global_term": "mean", "normalize": True, "init": "stable"}
-
-
 def _encode(
-    encoder: nn.Module, x: Tensor, keywords: dict[str, Tensor], return_results: bool
+    encoder: nn.Module, x: Tensor, keywords: dict[str, Any], return_results: bool
 ) -> StackOutput:
     if not return_results:
         return StackOutput([encoder(x, **keywords)], None)
@@ -198,14 +230,34 @@ def _encode(
         return StackOutput([encoder(x, **keywords)], results)
 
 
-def _for_layer(name: str, value: object, index: int, count: int) -> object:
-    if not isinstance(value, list | tuple):
-        return value
+def _per_layer(name: str, value: Any, count: int) -> list[Any]:
+    if not _is_listed(value):
+        return [value] * count
     if len(value) != count:
-        raise ValueError(f"{name} has {len(value)} entries for {count} layers; give one per layer.")
-    return value[index]
+        raise ValueError(
+            f"{name} has {len(value)} entries, but num_layers={count}; give one entry per layer."
+        )
+    return list(value)
 
 
-def _refuse(replacement: str, names: list[str]) -> None:
-    if names:
-        raise ValueError(f"{names} would be ignored beside a custom {replacement}; leave them out.")
+def _is_listed(value: object) -> bool:
+    is_sequence = isinstance(value, Sequence) and not isinstance(value, str)
+    return is_sequence or type(value) is nn.ModuleList
+
+
+def _split(parts: dict[str, Any], count: int) -> list[dict[str, Any]]:
+    """Each layer's arguments."""
+    columns = {name: _per_layer(name, value, count) for name, value in parts.items()}
+    for branch, options in _OPTIONS_OF.items():
+        # Options given once are for the layers that can take them.
+        takers = [takes_options(choice) for choice in columns[branch]]
+        if any(takers) and not _is_listed(parts[options]):
+            columns[options] = [parts[options] if takes else None for takes in takers]
+    return [{name: column[index] for name, column in columns.items()} for index in range(count)]
+
+
+def _warn_replaced(part: str, arguments: Mapping[str, Any]) -> None:
+    known = inspect.signature(SILVAGraphNetwork).parameters
+    for name, value in arguments.items():
+        if name not in known or value != known[name].default:
+            warn_unused(name, value, f"beside a custom {part}")

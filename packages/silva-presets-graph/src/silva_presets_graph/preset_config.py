@@ -4,12 +4,18 @@ import inspect
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
-from silva_operators.arguments import check_choice, check_positive
+from silva_operators.toolkit import check_choice, check_positive
 from silva_presets_graph.preset_layer import UNROLLED_BUDGET, AttentionMode, GraphMode
 from silva_presets_graph.preset_network import DEFAULT_ALPHAS, SILVAGraphPresetNetwork
 from silva_solvers import SolverConfig, SolverOptions
 
 _SOLVER_FIELDS = {field.name for field in fields(SolverConfig)}
+_SIZES = ("hidden_dim", "num_heads", "k_neighbors", "local_depth")
+_PRESET_SHAPE = (*_SIZES, "attention_mode", "graph_mode")
+_PRESET_SOLVER = (
+    *("max_iter", "solver"),
+    *("backward_mode", "backward_solver", "backward_max_iter", "backward_tol"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,7 @@ class SILVAGraphPresetConfig:
     def __post_init__(self) -> None:
         check_choice("attention_mode", self.attention_mode, get_args(AttentionMode))
         check_choice("graph_mode", self.graph_mode, get_args(GraphMode))
-        sizes = ("hidden_dim", "num_heads", "k_neighbors", "local_depth")
-        check_positive(**{name: getattr(self, name) for name in sizes})
+        check_positive(**{name: getattr(self, name) for name in _SIZES})
         resolved = self.solver_config()
         for budget in ("max_iter", "backward_max_iter"):
             object.__setattr__(self, budget, getattr(resolved, budget))
@@ -62,10 +67,9 @@ def silva_graph_preset(**overrides: Any) -> dict[str, Any]:
         check_choice("argument", name, sorted(known - {"solver_options"}))
     layer_fields = {field.name for field in fields(SILVAGraphPresetConfig)} - {"hidden_dim"}
     layer = SILVAGraphPresetConfig(**{k: v for k, v in overrides.items() if k in layer_fields})
-    names = (
-        *("hidden_dim", "attention_mode", "graph_mode", "num_heads", "k_neighbors", "local_depth"),
-        *("max_iter", "solver", "backward_mode", "backward_solver", "backward_max_iter"),
-        "backward_tol",
-    )
-    alphas = dict(zip(("layer1_alpha", "layer2_alpha"), DEFAULT_ALPHAS, strict=True))
-    return {name: getattr(layer, name) for name in names} | alphas | overrides
+    preset = {name: getattr(layer, name) for name in _PRESET_SHAPE}
+    # Beside solver_configs, spelt-out defaults would count as contradictions.
+    if overrides.get("solver_configs") is None:
+        preset |= {name: getattr(layer, name) for name in _PRESET_SOLVER}
+        preset |= zip(("layer1_alpha", "layer2_alpha"), DEFAULT_ALPHAS, strict=True)
+    return preset | overrides

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import Init, SILVALayer, Structure
-from silva_operators.arguments import check_choice, check_positive
-from silva_operators.shortcuts import skippable
+from silva_operators.toolkit import check_choice, check_positive, skippable, warn_unused
 from silva_solvers import SolverConfig, SolverResult
 
 GraphMode = Literal["GAT", "graph_attention", "mean", "graph", "none"]
@@ -60,6 +59,10 @@ class SILVAGraphPresetLayer(SILVALayer):
         check_positive(in_dim=in_dim, hidden_dim=hidden_dim)
         check_positive(num_heads=num_heads, k_neighbors=k_neighbors)
         attends = graph_mode in ("GAT", "graph_attention")
+        if num_heads != 4 and not attends:
+            warn_unused("num_heads", num_heads, f"with graph_mode={graph_mode!r}")
+        if k_neighbors != 16 and attention_mode != "topk":
+            warn_unused("k_neighbors", k_neighbors, f"with attention_mode={attention_mode!r}")
         local_kwargs: dict[str, Any] = {"heads": num_heads} if attends else {}
         default = SolverConfig(alpha=0.5).with_unrolled_budget(UNROLLED_BUDGET)
         super().__init__(
@@ -85,6 +88,12 @@ class SILVAGraphPresetLayer(SILVALayer):
         """One undamped step from the state ``z``."""
         return self.step_once(z, x, Structure(x, edge_index, batch=batch))
 
+    def branches(  # type: ignore[override]
+        self, z: Tensor, x: Tensor, edge_index: Tensor | None = None, batch: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Each branch's contribution at the state ``z``; see :meth:`Field.branches`."""
+        return super().branches(z, x, edge_index, batch=batch)
+
     @overload  # type: ignore[override]
     def forward(
         self,
@@ -107,6 +116,17 @@ class SILVAGraphPresetLayer(SILVALayer):
         return_result: Literal[True],
         num_graphs: int | None = None,
     ) -> SolverResult[Tensor]: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None = None,
+        batch: Tensor | None = None,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+        *,
+        num_graphs: int | None = None,
+    ) -> Tensor | SolverResult[Tensor]: ...
     @skippable
     def forward(
         self,

@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING, Literal, Unpack, get_args, overload
 import torch
 from torch import Tensor, nn
 
-from silva_operators import Init, Pooling, SILVANetworkOutput, SILVAStack, build_mlp_head
-from silva_operators.arguments import check_choice
-from silva_operators.heads import pool
-from silva_operators.stack import plan_layers
+from silva_operators import (
+    Init,
+    Pooling,
+    SILVALayer,
+    SILVANetworkOutput,
+    SILVAStack,
+    build_mlp_head,
+)
+from silva_operators.toolkit import check_choice, plan_layers, pool, warn_unused
 from silva_presets_graph.inputs import GraphData, Task, read_graph
 from silva_presets_graph.preset_layer import (
     UNROLLED_BUDGET,
@@ -26,7 +31,7 @@ def check_readout(task: Task, pooling: Pooling) -> None:
     check_choice("task", task, get_args(Task))
     check_choice("pooling", pooling, get_args(Pooling))
     if task == "node" and pooling != "mean":
-        raise ValueError(f"pooling={pooling!r} has no effect on task='node'; use task='graph'.")
+        warn_unused("pooling", pooling, "without task='graph'")
 
 
 class SILVAGraphPresetNetwork(nn.Module):
@@ -113,24 +118,32 @@ class SILVAGraphPresetNetwork(nn.Module):
         return self.layers.hidden_dims
 
     @property
-    def layer1(self) -> nn.Module:
+    def layer1(self) -> SILVALayer:
         """The first layer."""
         return self.layers[0]
 
+    @layer1.setter
+    def layer1(self, layer: SILVALayer) -> None:
+        self.layers[0] = layer
+
     @property
-    def layer2(self) -> nn.Module | None:
+    def layer2(self) -> SILVALayer | None:
         """The second layer, if there is one."""
         return self.layers[1] if len(self.layers) > 1 else None
 
+    @layer2.setter
+    def layer2(self, layer: SILVALayer) -> None:
+        self.layers[1] = layer
+
     @property
-    def extra_layers(self) -> list[nn.Module]:
+    def extra_layers(self) -> list[SILVALayer]:
         """The layers after the second."""
         return list(self.layers)[2:]
 
     def __setattr__(self, name: str, value: Tensor | nn.Module) -> None:
         # torch would register the new layer beside the stack, where it would never run.
-        if name in ("layer1", "layer2") and isinstance(value, nn.Module):
-            self.layers[int(name[-1]) - 1] = value
+        if name in ("layer1", "layer2", "extra_layers"):
+            object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
 
@@ -151,11 +164,33 @@ class SILVAGraphPresetNetwork(nn.Module):
         x: Tensor | GraphData,
         edge_index: Tensor | None = None,
         batch: Tensor | None = None,
+        *,
+        return_state: Literal[True],
+        return_results: bool = False,
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        return_state: bool = False,
+        return_results: Literal[True],
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | None = None,
+        batch: Tensor | None = None,
         return_state: bool = False,
         return_results: bool = False,
         *,
         num_graphs: int | None = None,
-    ) -> SILVANetworkOutput: ...
+    ) -> Tensor | SILVANetworkOutput: ...
     def forward(
         self,
         x: Tensor | GraphData,
@@ -196,6 +231,8 @@ def _given_alphas(
 ) -> Sequence[float | None] | None:
     if stack is None:
         return None if pair == (None, None) else pair
+    if not isinstance(stack, Sequence):
+        raise TypeError(f"stack_alphas must be a list with one value per layer, not {stack!r}.")
     # silva_graph_preset() spells out the defaults, which must not count as a contradiction.
     for index, (alpha, default) in enumerate(zip(pair, DEFAULT_ALPHAS, strict=True)):
         if alpha not in (None, default, *stack[index : index + 1]):
