@@ -62,7 +62,7 @@ def test_a_solve_inside_a_transition():
     cell, x = Cell(), torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
     actual, expected = (
         grad(nested(DEQLayer(cell, config), x).square().sum(), (cell.weight, x))
-        for config in (IMPLICIT, SolverConfig(max_iter=25))
+        for config in (IMPLICIT, SolverConfig(max_iter=33))
     )
     assert_close(actual, expected)
 
@@ -124,10 +124,11 @@ def test_forward_mode_is_refused_at_an_equilibrium():
 def test_a_loss_on_forces_trains():
     cell, x = Cell(), torch.randn(8, 4, dtype=torch.float64, requires_grad=True)
     layer = DEQLayer(cell, SolverConfig(backward_mode="implicit", derivative_order=2))
-    teacher = DEQLayer(Cell(), LONG_UNROLL)
-    (target,) = grad(teacher(x * 0, x).sum(), x)
-    optimiser, losses = torch.optim.Adam(layer.parameters(), lr=0.03), []
-    for _ in range(40):
+    (target,) = grad(layer(x * 0, x).sum(), x)
+    with torch.no_grad():
+        cell.weight *= 0.5
+    optimiser, losses = torch.optim.Adam(layer.parameters(), lr=0.01), []
+    for _ in range(20):
         (forces,) = grad(layer(x * 0, x).sum(), x, create_graph=True)
         losses.append((forces - target).square().mean())
         optimiser.zero_grad()

@@ -145,8 +145,11 @@ def test_shine_matches_dense_broyden_updates(field, refine, history):
 
     g = torch.randn_like(z)
     adjoint = inverse.T @ g.flatten()
-    for _ in range(refine):
-        adjoint = adjoint + inverse.T @ (g.flatten() - (identity - field.jacobian(z).T) @ adjoint)
+    if refine:  # the least residual over a Krylov space
+        matrix = identity - field.jacobian(z).T
+        error = g.flatten() - matrix @ adjoint
+        krylov = torch.stack([error, matrix @ error], 1)
+        adjoint = adjoint + krylov @ torch.linalg.pinv(matrix @ krylov) @ error
     close(grad(z, field.inputs, g), field.pull_back(z, adjoint), 1e-6)
 
 

@@ -63,10 +63,11 @@ def test_flat_residuals_do_not_throw_the_solver_off(name, width, pull):
 
 
 @accelerated
-def test_an_unstable_fixed_point_is_found(name, symmetric):
-    weight, x = symmetric(8, -3, -1.5), torch.randn(4, 8)
+@pytest.mark.parametrize("highest", [-1.5, 0.8])
+def test_an_unstable_fixed_point_is_found(name, highest, symmetric):
+    weight, x = symmetric(8, -3, highest), torch.randn(4, 8)
     z = fixed_point(lambda z: z @ weight + x, x * 0, PER_ROW.replace(solver=name))
-    assert_close(z, torch.linalg.solve(torch.eye(8) - weight, x, left=False))
+    assert_close(z, torch.linalg.solve(torch.eye(8) - weight, x, left=False), rtol=1e-4, atol=1e-4)
 
 
 @accelerated

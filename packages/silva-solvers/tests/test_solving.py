@@ -119,7 +119,9 @@ def test_a_cycle_stalls_early_unless_the_budget_is_set():
 def test_on_unconverged_and_failure_tol():
     config = IMPLICIT.replace(max_iter=5)
     with pytest.warns(ConvergenceWarning, match="system 0"):
-        assert solve_equilibrium(halfway, torch.zeros(1), config.replace(on_unconverged="warn")).failed
+        assert solve_equilibrium(
+            halfway, torch.zeros(1), config.replace(on_unconverged="warn")
+        ).failed
     result = solve_equilibrium(halfway, torch.zeros(1), config.replace(failure_tol=0.05))
     assert (result.converged, result.failed) == (False, False)
 

@@ -32,25 +32,31 @@ class Precision:
     """Residual levels, relative to the norm of ``f(z)``, that are due to rounding."""
 
     dtype: torch.dtype  # of the solver's own arithmetic: float32 at least
-    eps: float  # of the coarsest dtype that f computes in
+    state_eps: float  # of the state's coarsest dtype
+    eps: float  # of the coarsest dtype that f may compute in
 
     @staticmethod
     def of(dtypes: list[torch.dtype], device: torch.device) -> Precision:
         dtype = torch.float64 if torch.float64 in dtypes else torch.float32
-        eps = max([torch.finfo(each).eps for each in dtypes])
+        eps = state_eps = max([torch.finfo(each).eps for each in dtypes])
         if autocast_enabled(device) and dtypes != [torch.float64] * len(dtypes):
             eps = max(eps, torch.finfo(torch.get_autocast_dtype(device.type)).eps)
-        return Precision(dtype, eps)
-
-    @property
-    def floor(self) -> float:
-        """A residual this small is rounding error."""
-        return max(4 * torch.finfo(self.dtype).eps, self.eps)
+        return Precision(dtype, state_eps, eps)
 
     @property
     def target(self) -> float:
-        """Where to stop at once. In half precision, going below the floor still gains digits."""
-        return max(4 * torch.finfo(self.dtype).eps, self.eps / 8)
+        """Where to stop at once. Under autocast ``f`` may well be exact, so that has no say."""
+        return max(4 * torch.finfo(self.dtype).eps, self.state_eps / 8)
+
+    @property
+    def noise(self) -> float:
+        """A difference of two residuals this small says nothing about ``f``."""
+        return max(2 * torch.finfo(self.dtype).eps, self.state_eps / 2)
+
+    @property
+    def floor(self) -> float:
+        """A residual this small may be rounding error, and counts as converged."""
+        return max(4 * torch.finfo(self.dtype).eps, self.eps)
 
     @property
     def plateau(self) -> float:

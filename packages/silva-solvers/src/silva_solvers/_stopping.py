@@ -71,10 +71,20 @@ class Stopping:
         return status.masked_fill(~(residual + size).isfinite(), int(Status.NON_FINITE))
 
 
+@dataclass
+class _Watch:
+    """A system stops if ``steps`` steps leave its lowest residual above ``ratio`` of what it was.
+
+    With a ``level``, only once its relative residual is that small.
+    """
+
+    steps: int
+    ratio: float
+    level: float | None
+
+
 class Progress:
     """Which systems are still going, and when the others stopped."""
-
-    _WINDOW = 8
 
     def __init__(self, stopping: Stopping, count: int, device: torch.device) -> None:
         self._stopping, self._remaining = stopping, count
@@ -82,6 +92,12 @@ class Progress:
         self.idle = ~self.going
         self.iterations = torch.full_like(self.going, stopping.budget, dtype=torch.int64)
         self.any_done = False
+        precision = stopping.precision
+        self._watches = [_Watch(8, 1.0, precision.plateau)]
+        if precision.floor > precision.target:  # half precision
+            self._watches.append(_Watch(3, 0.95, precision.floor))
+        if stopping.patience is not None:
+            self._watches.append(_Watch(stopping.patience, 0.99, None))
 
     def all_done(self, iteration: int, residual: Tensor, size: Tensor) -> bool:
         """Stop the systems that are finished. This is the loop's one read from the device."""
@@ -99,16 +115,16 @@ class Progress:
 
     def _not_improving(self, iteration: int, residual: Tensor, size: Tensor) -> Tensor | None:
         if iteration == 0:
-            self._lowest = self._lowest_at_window = self._lowest_at_patience = residual
+            self._lowest = residual
+            self._earlier = [residual] * len(self._watches)
             return None
-        stopping, idle = self._stopping, None
-        self._lowest = lowest = torch.minimum(self._lowest, residual)
-        if iteration % self._WINDOW == 0:
-            noise = residual <= stopping.threshold(size, stopping.precision.plateau)
-            idle = noise & (lowest >= self._lowest_at_window)
-            self._lowest_at_window = lowest
-        if stopping.patience and iteration % stopping.patience == 0:
-            stalled = lowest > 0.99 * self._lowest_at_patience
-            idle = stalled if idle is None else idle | stalled
-            self._lowest_at_patience = lowest
+        self._lowest = torch.minimum(self._lowest, residual)
+        idle = None
+        for i, watch in enumerate(self._watches):
+            if iteration % watch.steps == 0:
+                found = self._lowest >= watch.ratio * self._earlier[i]
+                if watch.level is not None:
+                    found &= residual <= self._stopping.threshold(size, watch.level)
+                idle = found if idle is None else idle | found
+                self._earlier[i] = self._lowest
         return idle

@@ -66,7 +66,7 @@ class SolverConfig:
         phantom_steps: Differentiable steps of a phantom gradient.
         phantom_tau: Their damping, in (0, 1].
         neumann_terms: Terms of the Neumann series.
-        shine_refine_steps: Quasi-Newton steps that refine SHINE's adjoint.
+        shine_refine_steps: Steps of ``backward_solver`` that refine SHINE's adjoint.
         derivative_order: The highest exact derivative in implicit mode. Going beyond it raises.
         on_unconverged: ``"raise"``, ``"warn"`` or ``"ignore"`` when a solve that assumes an
             equilibrium ends above ``failure_tol``.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from silva_solvers.config import SolverConfig
 from silva_solvers.protocols import State
@@ -112,6 +113,9 @@ def _settings(config: SolverConfig) -> dict[str, Any]:
 class DEQLayer(EquilibriumModule):
     """A layer whose output solves ``z = transition(z, *args, **kwargs)``.
 
+    A weight under ``torch.nn.utils.parametrize``, such as a spectrally normalised one, is
+    computed once per solve, so the transition stays the same map from step to step.
+
     Args:
         transition: A module, whose parameters become the layer's, or any callable.
         config: The solver settings.
@@ -149,9 +153,16 @@ class DEQLayer(EquilibriumModule):
         def f(z: Any) -> Any:
             return self.transition(z, *args, **kwargs)
 
-        if return_result:
-            return solve_equilibrium(f, z0, self.active_config)
-        return fixed_point(f, z0, self.active_config)
+        solve = solve_equilibrium if return_result else fixed_point
+        owners = [module for module in self.modules() if parametrize.is_parametrized(module)]
+        if not owners:
+            return solve(f, z0, self.active_config)
+        with parametrize.cached():
+            # Fill the cache now: an equilibrium is searched for under no_grad.
+            for owner in owners:
+                for name in cast(nn.ModuleDict, owner.parametrizations):
+                    getattr(owner, name)
+            return solve(f, z0, self.active_config)
 
     if TYPE_CHECKING:
         __call__ = forward

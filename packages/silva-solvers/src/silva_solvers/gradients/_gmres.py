@@ -30,7 +30,9 @@ def gmres(
     spent = 0
     while spent < stopping.budget and going.any():
         room = basis[: stopping.budget - spent + 1]
-        update, steps = _cycle(product, residual, norm, target, going, room, systems)
+        # One cycle cannot gain more digits than the products have.
+        aim = torch.maximum(target, norm * (stopping.precision.eps / 8))
+        update, steps = _cycle(product, residual, norm, aim, going, room, systems)
         iterations += steps
         spent += int(steps.max())
         u = systems.where(going, u + update, u)
@@ -40,7 +42,8 @@ def gmres(
         target = stopping.threshold(size, stopping.precision.target)
         going &= norm > target
         noise = norm <= stopping.threshold(size, stopping.precision.plateau)
-        idle |= going & (norm > before * torch.where(noise, 0.5, 0.99))
+        short = (norm > 2 * aim) & (steps < len(room) - 1)  # of what the cycle believed it reached
+        idle |= going & ((norm > 0.99 * before) | (noise & short))
         going &= ~idle
     return u, norm, iterations, idle
 

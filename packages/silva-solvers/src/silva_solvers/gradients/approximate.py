@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Protocol, cast
 
@@ -12,6 +13,7 @@ from silva_solvers._loop import FlatMap, Solution
 from silva_solvers._precision import without_autocast
 from silva_solvers.gradients._attach import Limit, attach, needs_gradient
 from silva_solvers.gradients.linear import Jacobian, LinearSolver
+from silva_solvers.result import AdjointSlot
 from silva_solvers.rules.picard import damped
 
 _FIRST_ORDER_ONLY = Limit(
@@ -57,12 +59,15 @@ def neumann(f: FlatMap, solution: Solution, solver: LinearSolver) -> Tensor:
 
 def shine(f: FlatMap, solution: Solution, solver: LinearSolver) -> Tensor:
     estimate = cast(_InverseEstimate, solution.step).transposed_inverse
+    steps = solver.config.shine_refine_steps
 
     def adjoint(jacobian: Jacobian, gradient: Tensor) -> Tensor:
         u = estimate(gradient)
-        for _ in range(solver.config.shine_refine_steps):
-            u = u + estimate(gradient + jacobian.vjp(u) - u)
-        return u
+        if steps == 0:
+            return u
+        config = solver.config.replace(backward_max_iter=steps)
+        refine = dataclasses.replace(solver, config=config, policy="ignore", slot=AdjointSlot())
+        return u + refine(jacobian.vjp, gradient + jacobian.vjp(u) - u)
 
     return _with_adjoint(f, solution.z, adjoint)
 

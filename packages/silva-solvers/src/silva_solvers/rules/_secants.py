@@ -35,7 +35,7 @@ class Secants:
 
     def __init__(self, setting: Setting) -> None:
         self._systems, self._traced, precision = setting.systems, setting.traced, setting.precision
-        self._noise = precision.target / 2
+        self._noise = precision.noise
         self._tiny = torch.finfo(precision.dtype).tiny / torch.finfo(precision.dtype).eps
         self._last: tuple[Tensor, Tensor] | None = None
 

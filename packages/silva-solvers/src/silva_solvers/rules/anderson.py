@@ -23,7 +23,7 @@ class Anderson:
     Each change of the residual is orthogonalised against the last few, so the least-squares
     problem is a projection and no matrix is inverted. Where the Jacobian is symmetric, a short
     history then does as well as a full one. A system forgets its basis when the new change
-    depends on it, or when its residual grows.
+    depends on it, or when the least-squares misfit grows, a sign that old pairs mislead.
     """
 
     def __init__(self, setting: Setting, config: SolverConfig) -> None:
@@ -39,14 +39,17 @@ class Anderson:
         norm = systems.norm(residual.detach())
         secant = self._secants.advance(plain, residual)
         if secant is None:
-            self._trust, self._norm = TrustRegion(systems, norm), norm
+            self._trust = TrustRegion(systems, norm)
+            self._misfit, self._improved = norm.square(), torch.ones_like(norm, dtype=torch.bool)
             return plain
-        self._remember(secant, improved=norm <= self._norm)
-        self._norm = norm
-        weights = systems.project(self._changes, residual) * self._shrinkage
+        self._remember(secant)
+        overlap = systems.project(self._changes, residual)
+        weights = overlap * self._shrinkage
+        misfit = norm.square() - (overlap * weights).detach().sum(1)
+        self._misfit, self._improved = misfit, misfit <= self._misfit
         return self._trust.step(plain, systems.combine(self._moves, weights), norm)
 
-    def _remember(self, secant: Secant, improved: Tensor) -> None:
+    def _remember(self, secant: Secant) -> None:
         systems, slot = self._systems, self._pairs % self._history
         change, move, square = secant.change, secant.move, secant.square
         newest = torch.arange(min(self._pairs + 1, self._history), device=change.device) == slot
@@ -56,7 +59,7 @@ class Anderson:
             in_basis = (self._shrinkage > 0) & ~newest[:known]
             overlap = systems.project(self._changes, change) * in_basis
             outside = square - overlap.square().sum(1)
-            extend = (outside > _INDEPENDENT * square) & improved & secant.usable
+            extend = (outside > _INDEPENDENT * square) & self._improved & secant.usable
             overlap = overlap * extend.unsqueeze(1)
             change = change - systems.combine(self._changes, overlap)
             move = move - systems.combine(self._moves, overlap)
