@@ -17,6 +17,7 @@ Kind = Literal["atom", "bond"]
 Factors = tuple[Tensor, Tensor | None]
 """Vectors as ``features @ basis``, or as ``features`` alone."""
 _ARGUMENTS = {"atom": "x", "bond": "edge_attr"}
+_TABLE_SEED = 0x7AB1E5ED  # one that no user picks, or an added table would repeat the first
 
 
 class ColumnEmbedding(nn.Module):
@@ -85,7 +86,7 @@ class ColumnEmbedding(nn.Module):
         # In place, so that an optimiser keeps hold of the weight; from a fixed seed, so that
         # copies of a model stay equal.
         with torch.inference_mode(False), torch.no_grad():
-            seeded = torch.Generator().manual_seed(0)
+            seeded = torch.Generator().manual_seed(_TABLE_SEED)
             rows = (columns - 1) * len(self.weight)
             added = torch.randn(rows, self.width, generator=seeded, device="cpu")
             self.weight.data = torch.cat([self.weight, added.to(self.weight)])
