@@ -1,6 +1,9 @@
 """SILVA networks for graphs and simplicial complexes."""
 
 from silva_presets_graph.cluster import cluster_graphs
+from silva_presets_graph.diffusion_network import SILVADiffusionNetwork
+from silva_presets_graph.encoders import FeatureEncoder, structural_encoding
+from silva_presets_graph.message_network import SILVAMessageNetwork
 from silva_presets_graph.network import SILVAGraphNetwork
 from silva_presets_graph.preset_config import SILVAGraphPresetConfig, silva_graph_preset
 from silva_presets_graph.preset_layer import SILVAGraphPresetLayer
@@ -11,12 +14,16 @@ from silva_presets_graph.simplicial.san import SAN
 
 __all__ = [
     "SAN",
+    "FeatureEncoder",
+    "SILVADiffusionNetwork",
     "SILVAGraphNetwork",
     "SILVAGraphPresetConfig",
     "SILVAGraphPresetLayer",
     "SILVAGraphPresetNetwork",
+    "SILVAMessageNetwork",
     "SILVASimplicialLayer",
     "SILVASimplicialNetwork",
     "cluster_graphs",
     "silva_graph_preset",
+    "structural_encoding",
 ]

@@ -1,0 +1,5 @@
+"""``silva train graph``."""
+
+from silva_presets_graph.train.graph.task import GraphTask
+
+__all__ = ["GraphTask"]

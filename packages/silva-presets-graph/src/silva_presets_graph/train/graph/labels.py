@@ -1,0 +1,183 @@
+"""The targets and the split that the user's tables hold."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from silva_presets_graph.inputs import Task
+from silva_presets_graph.train.graph.columns import choose_features, is_split, named_in
+from silva_presets_graph.train.graph.graphs import (
+    LabelledGraphs,
+    draw_split,
+    refuse_fractions,
+    training_nodes,
+)
+from silva_presets_graph.train.graph.options import TrainOptions
+from silva_presets_graph.train.graph.tables import Tables
+from silva_train import BadRow, Table, UserError, candidates, parse_targets, supplied_split
+
+_log = logging.getLogger("silva_train")
+
+
+def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
+    """Read ``--nodes``, ``--edges`` and ``--graphs`` for training."""
+    reserved = [*options.target, *filter(None, [options.split_column])]
+    tables = Tables.for_training(options, options.directed, reserved, options.ignore)
+    nodes, layout, graph_table = tables.nodes, tables.layout, tables.graph_table
+    both = [nodes.table] if graph_table is None else [graph_table, nodes.table]
+    _check_names(options, both, tables.edge_columns)
+    holder = next((table for table in both if named_in(table, options.target)), both[0])
+    level = _find_level(tables, holder, options)
+
+    targets = parse_targets(
+        units := _per_unit(tables, holder, level, named_in(holder, options.target)),
+        options.target,
+        options.objective,
+    )
+    labels, bad_rows = targets.values, _listed(units, targets.errors)
+    labelled = targets.labelled
+    if found := _find_split(both, options):
+        refuse_fractions(options.split_fractions, f"the column {found[1]!r}")
+        marks = _per_unit(tables, found[0], level, [found[1]])
+        split, unknown = supplied_split(marks, found[1], labelled, seed)
+        bad_rows += _listed(marks, unknown)
+    else:
+        fractions = options.split_fractions
+        split = draw_split(tables.graphs, level, targets.objective, labels, seed, fractions)
+
+    seen = training_nodes(tables.graphs, level, split)
+    jobs = [*reserved, *filter(None, [layout.graph_column, found and found[1]])]
+
+    def features_of(table: Table, key: str | None, rows: Tensor) -> dict[str, Sequence[str] | None]:
+        taken = named_in(table, [*jobs, key or table.columns[-1]])
+        return dict(choose_features(table, taken, named_in(table, options.target), rows, options))
+
+    node_features = features_of(nodes.table, layout.id_column, torch.tensor(nodes.rows)[seen])
+    graph_features = {}
+    if graph_table is not None:
+        own = torch.tensor(tables.graph_rows)[tables.graphs.graph_of_node[seen].unique()]
+        graph_features = features_of(graph_table, layout.name_column, own[own >= 0])
+    graphs, rows = tables.encode(node_features, graph_features, level)
+
+    spoilt = set(rows.units[list(rows.errors)].tolist())
+    split = split._make([unit for unit in part if unit not in spoilt] for part in split)
+    shown = graph_table if level == "graph" and graph_table is not None else nodes.table
+    return LabelledGraphs(
+        graphs=graphs,
+        rows=rows,
+        objective=targets.objective,
+        labels=labels,
+        split=split,
+        source={
+            "layout": dataclasses.asdict(layout),
+            "node_features": node_features,
+            "graph_features": graph_features,
+        },
+        bad_rows=list(dict.fromkeys([*shown.bad_rows(rows.errors), *bad_rows, *tables.bad_edges])),
+        ids=None if layout.graph_column else [name for _, name in nodes.keys],
+    )
+
+
+def _check_names(options: TrainOptions, tables: Sequence[Table], of_edges: Sequence[str]) -> None:
+    """Refuse a flag that names a column which no table has."""
+    columns = [column for table in tables for column in table.columns]
+    for flag, names, known in (
+        ("--target", options.target, columns),
+        ("--split-column", filter(None, [options.split_column]), columns),
+        ("--features", options.features, columns),
+        ("--categorical", options.categorical, columns),
+        ("--ignore", options.ignore, [*columns, *of_edges]),
+    ):
+        headers = [Table(source="", columns=[column], rows=[], lines=[]) for column in known]
+        for name in names:
+            whole = any(header.find(name) for header in headers)
+            for part in [] if whole else name.split(","):
+                if not any(header.find(part) for header in headers):
+                    sources = " or ".join(table.source for table in tables)
+                    raise UserError(
+                        f"{flag} {part!r} is no column of {sources}; {candidates(part, known)}"
+                    )
+
+
+def _find_level(tables: Tables, holder: Table, options: TrainOptions) -> Task:
+    """Targets describe graphs if they are in the table of graphs, or repeat on each one's nodes."""
+    if holder is tables.graph_table:
+        if options.level == "node":
+            raise UserError(
+                f"--level node needs the target among the nodes, not in {holder.source}"
+            )
+        return "graph"
+    if tables.layout.graph_column is None:
+        if options.level == "graph":
+            raise UserError("--level graph needs each node's graph; name it with --graph-column")
+        return "node"
+    if options.level != "auto":
+        return options.level
+    columns = [holder.texts(name) for name in named_in(holder, options.target)]
+    answers = [
+        (graph, answer)
+        for (graph, _), row in zip(tables.nodes.keys, tables.nodes.rows, strict=True)
+        if any(answer := tuple(column[row] for column in columns))
+    ]
+    if 1 < len(dict(answers)) == len(set(answers)) < len(answers):
+        _log.info("Each graph's nodes share their target, so graphs are predicted; see --level")
+        return "graph"
+    return "node"
+
+
+def _per_unit(tables: Tables, table: Table, level: Task, columns: Sequence[str]) -> Table:
+    """The table with one row for each node or graph; a blank one for a graph that it lacks."""
+    owners = tables.graphs.graph_of_node.tolist()
+    if table is tables.graph_table:
+        rows = list(
+            tables.graph_rows if level == "graph" else (tables.graph_rows[g] for g in owners)
+        )
+        blank = [""] * len(table.columns)
+        padded = dataclasses.replace(table, rows=[*table.rows, blank], lines=[*table.lines, 0])
+        return padded.select(rows)
+    if level == "node":
+        return table.select(tables.nodes.rows)
+    cells = list(zip(*map(table.texts, columns), strict=True)) or [()] * len(table)
+    chosen: dict[int, int] = {}
+    for graph, row in zip(owners, tables.nodes.rows, strict=True):
+        first = chosen.setdefault(graph, row)
+        if row in table.errors or not any(cells[row]):
+            continue
+        if first in table.errors or not any(cells[first]):
+            chosen[graph] = row
+        elif cells[first] != cells[row]:
+            raise UserError(
+                f"{table.where(row)} has {', '.join(columns)} {', '.join(cells[row])!r}, but line "
+                f"{table.lines[first]} of the same graph has {', '.join(cells[first])!r}; make them "
+                "agree, or pass --level node"
+            )
+    return table.select(chosen.values())
+
+
+def _find_split(tables: Sequence[Table], options: TrainOptions) -> tuple[Table, str] | None:
+    """The column that was named, or else the only one that reads train, val and test."""
+    if name := options.split_column:
+        table = next((table for table in tables if table.find(name)), tables[0])
+        return table, table.column(name, flag="--split-column")
+    found = [
+        (table, column)
+        for table in tables
+        for column in table.columns
+        if is_split(table, column)
+        and column not in named_in(table, [*options.ignore, *options.target])
+    ]
+    if len({column for _, column in found}) > 1:
+        names = [column for _, column in found]
+        raise UserError(f"the columns {names} each hold a split; choose one with --split-column")
+    if found:
+        _log.info("Splitting by the column %r; --ignore it for a random split", found[0][1])
+    return found[0] if found else None
+
+
+def _listed(table: Table, errors: dict[int, str]) -> list[BadRow]:
+    """Bad rows in the file's order, which a table of units does not keep."""
+    order = sorted(errors, key=table.lines.__getitem__)
+    return [BadRow(table.where(row), errors[row]) for row in order]

@@ -1,0 +1,124 @@
+"""Quick kernel regressions that tell what the labels of one graph depend on.
+
+Each is scored by its exact leave-one-out error on the training and validation nodes, as the share
+of the labels' variance that it explains.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from silva_operators import Context, GraphLocal
+from silva_presets_graph.encoders import encode_structure
+from silva_presets_graph.train.graph.graphs import Inputs
+from silva_presets_graph.train.graph.known_labels import spread_labels
+from silva_train import Objective
+
+_MOST_NODES = 800
+_COLUMNS_AT_ONCE = 256
+_RIDGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0, 30.0)
+_REACH, _STEPS = 0.85, 10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How much of the labels each view of a node explains.
+
+    Attributes:
+        diffused: The features, smoothed over the graph.
+        separate: The node's own features and structure, and its neighbours' features, kept apart.
+        labels: The labels of half of the other nodes.
+    """
+
+    diffused: float
+    separate: float
+    labels: float
+
+
+def weigh_evidence(
+    inputs: Inputs, objective: Objective, labels: Tensor, words: bool, walk_steps: int
+) -> Evidence:
+    """Probe a graph, given (nodes, targets) labels that are NaN for its test nodes."""
+    labelled = (~labels.isnan()).any(dim=1).nonzero()[:, 0]
+    labelled = labelled[torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))]
+    nodes = labelled[:_MOST_NODES]
+    x = functional.normalize(inputs.x.to_dense()) if words else inputs.x.to_dense()
+    own, near, diffused = _kernels(x, inputs, nodes)
+    places = encode_structure(inputs.structure, walk_steps)[nodes]
+    place = _linear((places - places.mean(dim=0)) / (places.std(dim=0, correction=0) + 1e-3))
+    apart = [own + near, *map(_radial, (own, own + near, place, own + near + place))]
+
+    asked = labelled[: min(len(labelled) // 2, _MOST_NODES)]
+    spread = spread_labels(inputs, objective, labels.index_fill(0, asked, torch.nan))
+    answers = _answers(objective, labels[nodes])
+    return Evidence(
+        diffused=_explained(diffused, answers),
+        separate=max(_explained(kernel, answers) for kernel in apart),
+        labels=_explained(_linear(spread[asked]), answers[: len(asked)]),
+    )
+
+
+def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:
+    """Of the features as they are, averaged over neighbours, and diffused."""
+    kernels = torch.zeros(3, len(nodes), len(nodes))
+    weighted = inputs.edge_weight is not None
+    for part in x.split(_COLUMNS_AT_ONCE, dim=1):
+        part = part.contiguous()
+        context, width = Context(inputs.structure, part), part.shape[1]
+        mean = GraphLocal(width, edge_weights=weighted, project=False).bind(context).step
+        smooth = GraphLocal(
+            width,
+            aggregation="symmetric",
+            add_self_loops=True,
+            edge_weights=weighted,
+            project=False,
+        ).bind(context)
+        diffused = part
+        for _ in range(_STEPS):
+            diffused = torch.lerp(part, smooth.step(diffused), _REACH)
+        views = torch.stack([view[nodes] for view in (part, mean(part), diffused)])
+        views = views - views.mean(dim=1, keepdim=True)
+        kernels += views @ views.mT
+    return [_unit(kernel) for kernel in kernels]
+
+
+def _unit(kernel: Tensor) -> Tensor:
+    return kernel / kernel.diagonal().mean().clamp(min=1e-8)
+
+
+def _linear(features: Tensor) -> Tensor:
+    centred = features - features.mean(dim=0)
+    return _unit(centred @ centred.T)
+
+
+def _radial(linear: Tensor) -> Tensor:
+    """The Gaussian kernel of the features that make this linear one."""
+    unit = _unit(linear)
+    return (unit - (unit.diagonal() + unit.diagonal()[:, None]) / 2).exp()
+
+
+def _answers(objective: Objective, labels: Tensor) -> Tensor:
+    """Classes as indicators; each target centred, of variance 1, and 0 where it is blank."""
+    parts = []
+    for target, column in zip(objective.targets, labels.unbind(1), strict=True):
+        values = column[:, None]
+        if target.classes:
+            values = (values == torch.arange(target.width)) + 0 * values
+        centred = (values - values.nanmean(dim=0)).nan_to_num()
+        parts.append(centred / centred.square().sum(dim=1).mean().sqrt().clamp(min=1e-30))
+    return torch.cat(parts, dim=1)
+
+
+def _explained(kernel: Tensor, answers: Tensor) -> float:
+    """The best over several ridges, of a regression with an intercept."""
+    if len(answers) < 2 or not answers.any():
+        return 0.0
+    sizes, axes = torch.linalg.eigh(kernel.double() + 1)
+    rotated, errors = axes.T @ answers, []
+    for ridge in _RIDGES:
+        inverse = 1 / (sizes.clamp(min=0) + ridge)
+        left_out = (axes * inverse) @ rotated / (axes.square() @ inverse)[:, None]
+        errors.append(float(left_out.square().sum()))
+    return 1 - min(errors) / float(answers.square().sum())
