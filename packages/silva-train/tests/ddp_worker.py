@@ -100,4 +100,3 @@ if __name__ == "__main__":
     saved = run_cases(folder, devices=2)
     torch.save(saved, folder / f"rank{os.environ['LOCAL_RANK']}.pt")
     torch.distributed.barrier()
-    torch.distributed.destroy_process_group()

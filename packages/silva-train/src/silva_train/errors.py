@@ -16,6 +16,10 @@ class UserError(ValueError):
     """
 
 
+class TrainingStopped(UserError):
+    """Training cannot go on. Every DDP process raises this at once, so only the first prints it."""
+
+
 @dataclass(frozen=True)
 class BadRow:
     """An input that was left out of training.

@@ -15,7 +15,7 @@ from silva_train.config import TrainingConfig
 from silva_train.engine.batches import seed_all
 from silva_train.engine.job import Job, changed_settings
 from silva_train.engine.loop import run_job
-from silva_train.engine.processes import is_first_process
+from silva_train.engine.rank import is_first_process
 from silva_train.errors import UserError
 from silva_train.objective import Objective
 from silva_train.options import convert_all, flag, to_plain

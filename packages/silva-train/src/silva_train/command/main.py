@@ -13,7 +13,8 @@ from pathlib import Path
 
 from silva_train.command.flags import Parser
 from silva_train.config import TrainingConfig
-from silva_train.errors import UserError, candidates
+from silva_train.engine.rank import is_first_process
+from silva_train.errors import TrainingStopped, UserError, candidates
 from silva_train.options import build_options, option
 from silva_train.registry import load_task, model_options, task_names
 
@@ -67,7 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _COMMANDS[command](rest[0], rest[1:])
     except (UserError, OSError) as error:
-        print("silva: error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        if is_first_process() or not isinstance(error, TrainingStopped):
+            print("silva: error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         advice = "; add --resume to continue from the last finished epoch" * (command == "train")
@@ -101,7 +103,6 @@ def _train(name: str, arguments: Sequence[str]) -> None:
     if flags.model is not None:
         given["model"] = flags.model
 
-    from silva_train.engine.processes import is_first_process
     from silva_train.metrics import overall
     from silva_train.training import train
 

@@ -17,12 +17,13 @@ from silva_train.engine.batches import Batches
 from silva_train.engine.evaluation import evaluate
 from silva_train.engine.job import Job
 from silva_train.engine.optimizer import learning_rate
-from silva_train.engine.processes import gather, is_first_process, launch
+from silva_train.engine.processes import gather, launch
 from silva_train.engine.progress import Progress, snapshot
+from silva_train.engine.rank import is_first_process
 from silva_train.engine.results import write_results
 from silva_train.engine.solves import SolveTotals
 from silva_train.engine.steps import Stepper
-from silva_train.errors import UserError
+from silva_train.errors import TrainingStopped, UserError
 from silva_train.files import atomic
 from silva_train.metrics import badness, monitored_metric
 from silva_train.runs import folder as files
@@ -122,7 +123,9 @@ class _Loop:
                 self._fabric.log_dict(record, step=progress.epoch)
                 self._fabric.call("on_epoch_end", record=record, model=self._job.model)
         if progress.skipped == progress.steps:
-            raise UserError(f"every step was skipped, so nothing was learnt. {self._failure or ''}")
+            raise TrainingStopped(
+                f"every step was skipped, so nothing was learnt. {self._failure or ''}"
+            )
         if not self._started:
             self._save()
         if self._fabric.is_global_zero and self._failure:

@@ -76,7 +76,7 @@ class Updater:
         """Return everything that later steps depend on, as tensors and plain values."""
         return {
             "model": self._model.state_dict(),
-            "evaluated": self.evaluated.state_dict(),
+            "average": self.evaluated.state_dict() if self._config.average_decay else None,
             "optimizer": self._optimizer.state_dict(),
             "updates": self._updates,
         }
@@ -84,7 +84,8 @@ class Updater:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what `state_dict` returned."""
         self._model.load_state_dict(state["model"])
-        self.evaluated.load_state_dict(state["evaluated"])
+        if self._config.average_decay:
+            self.evaluated.load_state_dict(state["average"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._updates = state["updates"]
 

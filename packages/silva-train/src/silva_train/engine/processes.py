@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
     from lightning.fabric.loggers.logger import Logger
 
 T = TypeVar("T")
-
-_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-
-
-def is_first_process() -> bool:
-    """Whether this is the process that writes and prints; known before DDP has started."""
-    return all(os.environ.get(name, "0") == "0" for name in _RANKS)
 
 
 def device_type(accelerator: str) -> str:
@@ -67,6 +61,8 @@ def launch(
         loggers=list(loggers),
         callbacks=list(callbacks),
     )
+    if processes > 1 and not distributed.is_initialized():
+        atexit.register(_disconnect)
     fabric.launch()
     return fabric
 
@@ -86,3 +82,9 @@ def total(fabric: Fabric, count: int) -> int:
     summed = torch.tensor(count, device=fabric.device)
     distributed.all_reduce(summed)
     return int(summed)
+
+
+def _disconnect() -> None:
+    """Gloo's threads can abort the process if they outlive the interpreter."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

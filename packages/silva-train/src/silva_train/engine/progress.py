@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from silva_train.config import TrainingConfig
-from silva_train.errors import UserError
+from silva_train.errors import TrainingStopped, UserError
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Progress:
         self.skipped += failure is not None
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if failure else 0
         if self.skipped_in_a_row >= limit:
-            raise UserError(
+            raise TrainingStopped(
                 f"stopped in epoch {self.epoch + 1} after {self.skipped_in_a_row} skipped steps in "
                 f"a row. {failure} A model built with --contraction 0.9 always has an "
                 "equilibrium, and --backward-mode unrolled needs none."
