@@ -174,7 +174,6 @@ def test_inputs_in_the_wrong_place_are_refused(molecules):
     [
         ({"hidden_dim": [8, 8, 8]}, r"\[8, 8, 8\].*\[0.5, 0.2\]"),
         ({"num_atom_types": 0}, "num_atom_types=0"),
-        ({"num_bond_types": 9, "bond_feature_dim": 3}, "num_bond_types=9 would be ignored"),
         ({"pooling": "median"}, "pooling='median'"),
         ({"max_iter": 3, "solver_configs": SolverConfig(max_iter=4)}, "max_iter=3 contradicts"),
     ],
@@ -182,3 +181,8 @@ def test_inputs_in_the_wrong_place_are_refused(molecules):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         build(**options)
+
+
+def test_a_table_size_beside_continuous_features_warns():
+    with pytest.warns(UserWarning, match="num_bond_types=9 has no effect"):
+        build(num_bond_types=9, bond_feature_dim=3)

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from silva_operators.arguments import check_positive
-from silva_operators.kernels.adjacency import can_read
-from silva_operators.kernels.dispatch import opaque
-from silva_operators.shortcuts import affine_parts, is_plain
+from silva_operators.toolkit import affine_parts, can_read, check_positive, is_plain, opaque
 
 Kind = Literal["atom", "bond"]
 Factors = tuple[Tensor, Tensor | None]

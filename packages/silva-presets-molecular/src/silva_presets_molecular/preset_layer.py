@@ -6,11 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import Init, SILVALayer, Structure, quadratic_interaction_energy
-from silva_operators.arguments import check_choice, check_positive, check_probability
-from silva_operators.dropout import StepDropout
-from silva_operators.initialisation import stabilise
-from silva_operators.kernels.dispatch import no_autocast
-from silva_operators.shortcuts import skippable
+from silva_operators.toolkit import (
+    StepDropout,
+    check_choice,
+    check_positive,
+    check_probability,
+    no_autocast,
+    skippable,
+    stabilise,
+)
 from silva_presets_molecular.spectral import MoleculeMean, SpectralLinear
 from silva_solvers import SILVAVariationalDropout, SolverConfig, SolverResult
 
@@ -119,6 +123,16 @@ class SILVAMolecularLayer(SILVALayer):
         *,
         return_energy: Literal[True],
     ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def f(
+        self,
+        z: Tensor,
+        x_input: Tensor,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        return_energy: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
     @skippable
     def f(
         self,
@@ -163,6 +177,18 @@ class SILVAMolecularLayer(SILVALayer):
         return_result: Literal[True],
         num_graphs: int | None = None,
     ) -> SolverResult[Tensor]: ...
+    @overload
+    def forward(
+        self,
+        x_input: Tensor,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+        *,
+        num_graphs: int | None = None,
+    ) -> Tensor | SolverResult[Tensor]: ...
     @skippable
     def forward(
         self,

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import Init, Pooling, SILVANetworkOutput, SILVAStack, build_mlp_head
-from silva_operators.arguments import check_choice, check_positive
-from silva_operators.heads import pool
-from silva_operators.stack import plan_layers
+from silva_operators.toolkit import check_choice, check_positive, plan_layers, pool, warn_unused
 from silva_presets_molecular.encoders import (
     ColumnEmbedding,
     FeatureProjection,
@@ -140,9 +138,35 @@ class SILVAMolecularRegressor(nn.Module):
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
         num_graphs: int | None = None,
-        return_state: bool = False,
+        return_state: Literal[True],
         return_results: bool = False,
     ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        data: MoleculeData | None = None,
+        *,
+        x: Tensor | None = None,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        num_graphs: int | None = None,
+        return_state: bool = False,
+        return_results: Literal[True],
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        data: MoleculeData | None = None,
+        *,
+        x: Tensor | None = None,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        num_graphs: int | None = None,
+        return_state: bool = False,
+        return_results: bool = False,
+    ) -> Tensor | SILVANetworkOutput: ...
     def forward(
         self,
         data: MoleculeData | None = None,
@@ -198,8 +222,5 @@ def _encoder(kind: Kind, types: int | Sequence[int], features: int | None, width
     if features is None:
         return ColumnEmbedding(kind, types, width)
     if types != _DEFAULT_TYPES[kind]:
-        raise ValueError(
-            f"num_{kind}_types={types} would be ignored: {kind}_feature_dim={features} makes the "
-            "features continuous. Give only one of them."
-        )
+        warn_unused(f"num_{kind}_types", types, f"with {kind}_feature_dim={features}")
     return FeatureProjection(kind, features, width)
