@@ -5,6 +5,7 @@
 - Networks: :func:`plan_layers` turns arguments into widths and solver settings,
   :class:`StackOutput` shapes the result, and :func:`pool` reads it out.
 - Layers: :func:`stabilise`, :func:`skippable` and :class:`StepDropout`.
+- Operators: :func:`aggregate` sums over edges without an edges x width tensor.
 - Users' modules: :func:`terms_of`, :func:`takes_options`, :func:`wanted_inputs`,
   :func:`keywords_for`, :func:`keeps_graphs_apart`, :func:`is_plain` and :func:`affine_parts`.
 - Compilation and autocast: :func:`opaque`, :func:`can_read`, :func:`is_autocast` and
@@ -19,6 +20,7 @@ from silva_operators.heads import pool
 from silva_operators.initialisation import stabilise
 from silva_operators.kernels.adjacency import can_read
 from silva_operators.kernels.dispatch import is_autocast, no_autocast, opaque
+from silva_operators.kernels.sparse import aggregate
 from silva_operators.output import Activation
 from silva_operators.protocols import OneOrMore
 from silva_operators.shortcuts import affine_parts, is_plain, skippable
@@ -30,6 +32,7 @@ __all__ = [
     "StackOutput",
     "StepDropout",
     "affine_parts",
+    "aggregate",
     "can_read",
     "check_choice",
     "check_positive",
