@@ -1,20 +1,21 @@
 """The paper's convolutional classifier."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import Unpack
 
 from torch import Tensor
 
 from silva_operators import Init, SILVANetworkOutput
-from silva_operators.stack import plan_layers
-from silva_presets_vision.aliases import Aliased, alias
+from silva_operators.toolkit import plan_layers
+from silva_presets_vision.aliases import alias
 from silva_presets_vision.channels import STEM_ALPHAS, UNROLLED_BUDGET, AttentionMode, GraphMode
+from silva_presets_vision.classifier import Classifier
 from silva_presets_vision.stem import SILVAConvStem
 from silva_presets_vision.vector_classifier import SILVAVisionVectorClassifier
 from silva_solvers import SolverConfig, SolverOptions
 
 
-class SILVAConvVisionClassifier(Aliased):
+class SILVAConvVisionClassifier(Classifier[SILVANetworkOutput]):
     """A :class:`SILVAConvStem`, ``stem``, then a :class:`SILVAVisionVectorClassifier`, ``core``.
 
     Args:
@@ -81,28 +82,7 @@ class SILVAConvVisionClassifier(Aliased):
             init=init,
         )
 
-    @overload
-    def forward(
-        self,
-        x: Tensor,
-        return_state: Literal[False] = False,
-        return_results: Literal[False] = False,
-    ) -> Tensor: ...
-    @overload
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
-    ) -> SILVANetworkOutput: ...
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
+    def _classify(
+        self, x: Tensor, return_state: bool, return_results: bool
     ) -> Tensor | SILVANetworkOutput:
-        """Predict (samples, num_classes) logits.
-
-        Args:
-            x: (samples, in_channels, image_size, image_size).
-            return_state: Return a :class:`SILVANetworkOutput`.
-            return_results: The same, with each layer's report.
-        """
         return self.core(self.stem(x), return_state=return_state, return_results=return_results)
-
-    if TYPE_CHECKING:
-        __call__ = forward

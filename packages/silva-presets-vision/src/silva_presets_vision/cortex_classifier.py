@@ -1,15 +1,13 @@
 """The paper's retina and cortex."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import Unpack
 
 from torch import Tensor, nn
 
 from silva_operators import Init, Structure, build_mlp_head
-from silva_operators.arguments import check_positive
-from silva_operators.initialisation import stabilise
-from silva_operators.stack import plan_layers
-from silva_presets_vision.aliases import Aliased, alias
+from silva_operators.toolkit import check_positive, plan_layers, stabilise
+from silva_presets_vision.aliases import alias
 from silva_presets_vision.channels import (
     STEM_ALPHAS,
     UNROLLED_BUDGET,
@@ -17,14 +15,16 @@ from silva_presets_vision.channels import (
     GraphMode,
     channel_terms,
     shrinks,
+    spread_stimulus,
 )
+from silva_presets_vision.classifier import Classifier
 from silva_presets_vision.cortex_layer import SILVACortexLayer
 from silva_presets_vision.cortex_network import SILVACortexNetwork, SILVACortexOutput
 from silva_presets_vision.stem import SILVAConvStem
 from silva_solvers import SolverConfig, SolverOptions
 
 
-class SILVAImageCortexClassifier(Aliased):
+class SILVAImageCortexClassifier(Classifier[SILVACortexOutput]):
     r"""A :class:`SILVAConvStem`, ``retina``, then a :class:`SILVACortexNetwork`, ``cortex``.
 
     .. math:: z = u + B(\tanh z) + H(\tanh z) + L(\tanh z) + G(\tanh z)
@@ -113,30 +113,15 @@ class SILVAImageCortexClassifier(Aliased):
             )
             layers.append(layer)
             incoming = width
+        for encoder in (self.retina.projection, *(layer.input_encoder for layer in layers)):
+            if shrink and isinstance(encoder, nn.Linear):
+                spread_stimulus(encoder, attention_mode)
         head = build_mlp_head(incoming, num_classes, head_hidden_dims)
         self.cortex = SILVACortexNetwork(layers, head=head)
 
-    @overload
-    def forward(
-        self,
-        x: Tensor,
-        return_state: Literal[False] = False,
-        return_results: Literal[False] = False,
-    ) -> Tensor: ...
-    @overload
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
-    ) -> SILVACortexOutput: ...
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
+    def _classify(
+        self, x: Tensor, return_state: bool, return_results: bool
     ) -> Tensor | SILVACortexOutput:
-        """Predict (samples, num_classes) logits.
-
-        Args:
-            x: (samples, in_channels, image_size, image_size).
-            return_state: Return a :class:`SILVACortexOutput`.
-            return_results: The same, with each layer's report.
-        """
         features = self.retina(x)
         return self.cortex(
             features,
@@ -145,9 +130,6 @@ class SILVAImageCortexClassifier(Aliased):
             return_results=return_results,
             num_graphs=features.shape[0],
         )
-
-    if TYPE_CHECKING:
-        __call__ = forward
 
 
 def _last_linear(width: int, shrink: bool, bias: bool = True) -> nn.Linear:

@@ -10,24 +10,32 @@ from silva_operators import (
     ChannelSelfAttentionGlobal,
     DynamicChannelLocal,
     Field,
+    GlobalBranch,
     Init,
+    LocalBranch,
     MultiHeadChannelAttentionGlobal,
+    SelfBranch,
     SelfInteraction,
     SILVALayer,
     StaticChannelGlobal,
     Structure,
 )
-from silva_operators.arguments import check_positive
-from silva_operators.branches import terms_of
-from silva_operators.custom import keeps_graphs_apart, wanted_inputs
-from silva_operators.output import Activation
-from silva_operators.protocols import GlobalBranch, LocalBranch, OneOrMore, SelfBranch
+from silva_operators.toolkit import (
+    Activation,
+    OneOrMore,
+    check_positive,
+    keeps_graphs_apart,
+    terms_of,
+    wanted_inputs,
+)
 from silva_presets_vision.aliases import Aliased, alias
+from silva_presets_vision.feature_maps import FeatureMapTerm
 from silva_solvers import SolverConfig
 
 _ROW_OPERATORS = (
     ChannelSelfAttentionGlobal,
     DynamicChannelLocal,
+    FeatureMapTerm,
     MultiHeadChannelAttentionGlobal,
     SelfInteraction,
     StaticChannelGlobal,
@@ -119,8 +127,12 @@ class SILVACortexLayer(Aliased, SILVALayer):
         self.input_dim = self.in_dim = input_dim  # type: ignore[assignment]
         self.state_dim = self.hidden_dim = state_dim  # type: ignore[assignment]
         self.state_network = _chained(_listed(state_network))
-        if contraction is not None:
-            self._check_contraction(contraction)
+        self.lipschitz_bound()
+
+    def terms(self) -> dict[str, list[nn.Module]]:
+        """:meth:`SILVALayer.terms`, with the state network among the self terms."""
+        terms = super().terms()
+        return terms | {"self": [*terms_of(self._modules.get("state_network")), *terms["self"]]}
 
     def bind(self, x: Tensor, structure: Structure, z0: Tensor | None = None) -> Field:
         """:meth:`SILVALayer.bind`, with independent rows as separate systems."""
@@ -128,14 +140,9 @@ class SILVACortexLayer(Aliased, SILVALayer):
             structure = Structure.of_samples(x)
         return super().bind(x, structure, z0)
 
-    def _part(self, name: str) -> Any:
-        part, network = super()._part(name), getattr(self, "state_network", None)
-        if name != "self_term" or network is None:
-            return part
-        return nn.ModuleList([*terms_of(network), *terms_of(part)])
-
     def _acts_on_each_row(self) -> bool:
-        return all(_is_row_wise(part) for part in (*self._terms(), self._part("norm")))
+        parts = [self.norm, *(term for role in self.terms().values() for term in role)]
+        return all(_is_row_wise(part) for part in parts)
 
 
 def _is_row_wise(module: nn.Module | None) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, overload
 from torch import Tensor, nn
 
 from silva_operators import SILVALayer, SILVAStack, Structure
-from silva_operators.arguments import check_choice
+from silva_operators.toolkit import check_choice, warn_unused
 from silva_solvers import SolverResult
 
 Link = Literal["tanh", "relu", "identity"] | nn.Module
@@ -76,11 +76,35 @@ class SILVACortexNetwork(nn.Module):
         edge_index: Tensor | None = None,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
+        *,
+        return_state: Literal[True],
+        return_results: bool = False,
+        num_graphs: int | None = None,
+    ) -> SILVACortexOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        return_state: bool = False,
+        return_results: Literal[True],
+        num_graphs: int | None = None,
+    ) -> SILVACortexOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
         return_state: bool = False,
         return_results: bool = False,
         *,
         num_graphs: int | None = None,
-    ) -> SILVACortexOutput: ...
+    ) -> Tensor | SILVACortexOutput: ...
     def forward(
         self,
         x: Tensor,
@@ -121,7 +145,7 @@ class SILVACortexNetwork(nn.Module):
 def _one_per_gap(links: Link | list[Link] | tuple[Link, ...], gaps: int) -> Sequence[Link]:
     if not isinstance(links, list | tuple):
         if not gaps and links != "tanh":
-            raise ValueError(f"links={links!r} has no effect on a single layer; remove it.")
+            warn_unused("links", links, "on a single layer")
         return [links] * gaps
     if len(links) != gaps:
         raise ValueError(

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from silva_operators.arguments import check_positive, check_probability
-from silva_operators.kernels.adjacency import can_read
-from silva_operators.kernels.dispatch import is_autocast, opaque
+from silva_operators.toolkit import can_read, check_positive, check_probability, is_autocast, opaque
 
 
 def checked_images(x: Tensor, stem: nn.Module, channels: int, size: int | None = None) -> Tensor:

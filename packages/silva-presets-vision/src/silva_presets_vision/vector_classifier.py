@@ -1,21 +1,23 @@
 """The paper's classifier for flattened images."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import Unpack
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from silva_operators import Init, SILVANetworkOutput, SILVAStack, Structure, build_mlp_head
-from silva_operators.arguments import check_positive
-from silva_operators.stack import plan_layers
+from silva_operators.toolkit import check_positive, plan_layers
 from silva_presets_vision.channels import UNROLLED_BUDGET, AttentionMode, GraphMode
+from silva_presets_vision.classifier import Classifier
 from silva_presets_vision.vector_layer import DEFAULT_ALPHA, SILVAVisionVectorLayer, as_vectors
 from silva_solvers import SolverConfig, SolverOptions
 
 
-class SILVAVisionVectorClassifier(nn.Module):
+class SILVAVisionVectorClassifier(Classifier[SILVANetworkOutput]):
     """A stack of :class:`SILVAVisionVectorLayer` with tanh between, and ``head(tanh(state))``.
+
+    It takes images or (samples, in_dim) vectors.
 
     Args:
         in_dim: The number of values in an image.
@@ -85,30 +87,9 @@ class SILVAVisionVectorClassifier(nn.Module):
         """Each layer's width."""
         return self.layers.hidden_dims
 
-    @overload
-    def forward(
-        self,
-        x: Tensor,
-        return_state: Literal[False] = False,
-        return_results: Literal[False] = False,
-    ) -> Tensor: ...
-    @overload
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
-    ) -> SILVANetworkOutput: ...
-    def forward(
-        self, x: Tensor, return_state: bool = False, return_results: bool = False
+    def _classify(
+        self, x: Tensor, return_state: bool, return_results: bool
     ) -> Tensor | SILVANetworkOutput:
-        """Predict (samples, num_classes) logits.
-
-        Args:
-            x: (samples, in_dim), or images of that many values.
-            return_state: Return a :class:`SILVANetworkOutput`.
-            return_results: The same, with each layer's report.
-        """
         x = as_vectors(x)
         solved = self.layers(x, Structure.of_samples(x), return_results=return_results)
         return solved.finish(self.head(torch.tanh(solved.states[-1])), return_state)
-
-    if TYPE_CHECKING:
-        __call__ = forward

@@ -7,15 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import Field, Init, SILVALayer, Structure, quadratic_interaction_energy
-from silva_operators.arguments import check_positive
-from silva_operators.kernels.dispatch import no_autocast
-from silva_operators.shortcuts import skippable
+from silva_operators.toolkit import check_positive, no_autocast, skippable
 from silva_presets_vision.channels import (
     UNROLLED_BUDGET,
     AttentionMode,
     GraphMode,
     channel_terms,
     shrinks,
+    spread_stimulus,
 )
 from silva_solvers import SolverConfig, SolverResult
 
@@ -77,6 +76,8 @@ class SILVAVisionVectorLayer(SILVALayer):
         local, global_term = channel_terms(
             hidden_dim, graph_mode, attention_mode, k_neighbors, num_heads, shrink
         )
+        if shrink:
+            spread_stimulus(stimulus, attention_mode)
         default = SolverConfig(alpha=DEFAULT_ALPHA).with_unrolled_budget(UNROLLED_BUDGET)
         super().__init__(
             in_dim,
@@ -135,6 +136,22 @@ class SILVAVisionVectorLayer(SILVALayer):
         return_result: Literal[True],
         return_energy_trace: Literal[True],
     ) -> tuple[SolverResult[Tensor], list[float]]: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+        return_energy_trace: Literal[False] = False,
+    ) -> Tensor | SolverResult[Tensor]: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+        return_energy_trace: bool = False,
+    ) -> Tensor | SolverResult[Tensor] | tuple[Tensor | SolverResult[Tensor], list[float]]: ...
     @skippable
     def forward(
         self,
