@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from docutils import nodes
@@ -20,8 +19,9 @@ from sphinx.domains import Domain
 from sphinx.environment import BuildEnvironment
 from sphinx.util.logging import get_node_location
 
-from workspace.packages import Package, discover
+from workspace.packages import discover
 
+PUBLIC_SUBMODULES = {"toolkit", "train"}
 # Each section of a page, and the directive that documents its members.
 SECTIONS = {
     "Classes": "autoclass",
@@ -41,17 +41,26 @@ def section_of(member: object) -> str:
     return "Protocols" if getattr(member, "_is_protocol", False) else "Classes"
 
 
-def public_modules(package: Package) -> Iterator[ModuleType]:
-    """The top level, and a domain's ``train`` subpackage, which the top level may not import."""
-    yield importlib.import_module(package.module)
-    if any(found.name == "train" for found in pkgutil.iter_modules([str(package.source)])):
-        yield importlib.import_module(f"{package.module}.train")
+@cache
+def public_modules() -> dict[str, dict[str, object]]:
+    """Each package's exports, and the further ones of its public submodules."""
+    found = {}
+    for package in discover().values():
+        top = found[package.module] = exports_of(package.module)
+        for child in pkgutil.iter_modules([str(package.source)]):
+            if child.name in PUBLIC_SUBMODULES:
+                module = f"{package.module}.{child.name}"
+                found[module] = {k: v for k, v in exports_of(module).items() if k not in top}
+    return {module: exports for module, exports in found.items() if exports}
 
 
-def page(module: ModuleType) -> str:
-    """Tables of the module's exports, then the entry of each, by section."""
-    name = module.__name__
-    exports = {export: getattr(module, export) for export in sorted(module.__all__)}
+def exports_of(name: str) -> dict[str, object]:
+    module = importlib.import_module(name)
+    return {export: getattr(module, export) for export in sorted(getattr(module, "__all__", []))}
+
+
+def page(name: str, exports: dict[str, object]) -> str:
+    """Tables of a module's exports, then the entry of each, by section."""
     tables, entries = [], []
     for section, directive in SECTIONS.items():
         members = [export for export in exports if section_of(exports[export]) == section]
@@ -81,8 +90,8 @@ def options(member: object) -> Iterator[str]:
 
 
 def is_internal(base: type) -> bool:
-    top = base.__module__.partition(".")[0]
-    return not is_external(top) and base.__name__ not in sys.modules[top].__all__
+    exported = (member for exports in public_modules().values() for member in exports.values())
+    return not is_external(base.__module__) and all(member is not base for member in exported)
 
 
 def keep_colons(
@@ -97,10 +106,8 @@ def write_pages(app: Sphinx) -> None:
     folder = Path(app.srcdir) / "api"
     for stale in folder.glob("silva_*.rst"):
         stale.unlink()
-    for package in discover().values():
-        for module in public_modules(package):
-            if getattr(module, "__all__", None):
-                (folder / f"{module.__name__}.rst").write_text(page(module), encoding="utf-8")
+    for module, exports in public_modules().items():
+        (folder / f"{module}.rst").write_text(page(module, exports), encoding="utf-8")
 
 
 def resolve_in_any_package(
