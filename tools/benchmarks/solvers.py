@@ -48,7 +48,8 @@ def problems(device: torch.device, seed: int) -> list[Problem]:
     x = torch.randn(32, width).to(device)
 
     sizes = torch.randint(10, 120, (32,))
-    adjacency = torch.block_diag(*map(_normalised_graph, sizes.tolist())).to(device)
+    graphs = map(_normalised_graph, sizes.tolist())
+    adjacency = torch.block_diag(*graphs).to(device)  # type: ignore[no-untyped-call]
     with warnings.catch_warnings(action="ignore"):  # sparse CSR announces that it is in beta
         adjacency = adjacency.to_sparse_csr()
     batch = torch.repeat_interleave(sizes).to(device)

@@ -1,11 +1,13 @@
 import copy
 import dataclasses
+import io
 import json
 import math
 import pickle
 import typing
 
 import pytest
+import torch
 
 from silva_solvers import SolverConfig, SolverOptions
 
@@ -76,9 +78,17 @@ def test_frozen_and_hashable():
         config.max_iter = 3
 
 
+def checkpointed(value):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
 @pytest.mark.parametrize(
     "carry",
     [
+        checkpointed,
+        lambda config: SolverConfig(**checkpointed(dataclasses.asdict(config))),
         copy.deepcopy,
         dataclasses.replace,
         lambda config: config.replace(tol=1e-4),

@@ -69,6 +69,7 @@ def iterate(
         if fixed_budget and rounding is not None:
             proposal = rounding(proposal)
         z = _advance(z, proposal, systems, progress, trusted=isinstance(config.solver, str))
+        del fz, difference, measured, proposal  # f can reuse their memory
         if fixed_budget and iteration + 1 == stopping.budget:
             with _only_measuring(z.device):
                 fz = f(z)

@@ -103,7 +103,7 @@ def _fixed_budget(problem: Problem, first: list[Tensor]) -> bool:
 
 
 def _has_tangent(tensor: Tensor) -> bool:
-    return unpack_dual(tensor).tangent is not None
+    return unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def solve_at_equilibrium(problem: Problem, policy: str) -> SolverResult[Any]:

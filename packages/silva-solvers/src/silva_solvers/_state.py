@@ -20,6 +20,7 @@ class Structure:
     """The tree, shapes, dtypes and device of a state, which a transition must preserve."""
 
     def __init__(self, z: Any) -> None:
+        self._tree: pytree.TreeSpec | None
         leaves, self._tree = ([z], None) if isinstance(z, Tensor) else pytree.tree_flatten(z)
         if not leaves:
             raise ValueError("The state holds no tensor.")
@@ -206,7 +207,7 @@ def _ragged_systems(index: Tensor, count: int | None) -> Systems:
     if count is None:
         count = int(index.max()) + 1 if index.numel() else 0
     if torch.compiler.is_compiling():
-        torch._check(count >= min(1, index.numel()))  # type: ignore[no-untyped-call]
+        torch._check(count >= min(1, index.numel()))
         return Systems(count, index)
     try:
         # An accelerator checks the range by itself later, and the host need not wait for it.

@@ -50,7 +50,7 @@ class Stopping:
     def threshold(self, size: Tensor, floor: float) -> Tensor:
         """The residual at or below which a system has converged."""
         tolerance = (size + self.relative_eps) * self.relative if self.relative else self.absolute
-        threshold = (size * floor).clamp(min=tolerance)  # type: ignore[arg-type]
+        threshold = (size * floor).clamp(min=tolerance)
         if self.ceiling is None:
             return threshold
         return torch.minimum(threshold, (size + self.relative_eps) * self.ceiling)
@@ -95,7 +95,7 @@ class Progress:
         precision = stopping.precision
         self._watches = [_Watch(8, 1.0, precision.plateau)]
         if precision.floor > precision.target:  # half precision
-            self._watches.append(_Watch(3, 0.95, precision.floor))
+            self._watches.append(_Watch(4, 0.99, precision.floor))
         if stopping.patience is not None:
             self._watches.append(_Watch(stopping.patience, 0.99, None))
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
+import torch
+
 from silva_solvers._budget import UNROLLED_BUDGET, Budget, UnsetBudget
 from silva_solvers._checks import check_choice, check_integer, check_number, check_setting_names
 from silva_solvers.protocols import StepRule
@@ -200,6 +202,9 @@ class SolverConfig:
                 f"'unrolled'; {self.backward_mode!r} only approximates the first derivative."
             )
 
+
+# torch.load's default, weights_only=True, must accept checkpoints that hold settings.
+torch.serialization.add_safe_globals([SolverConfig, UnsetBudget])
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(SolverConfig))
 

@@ -57,7 +57,7 @@ class EquilibriumModule(nn.Module):
         return self._config if self.training else self._eval_config
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         text = json.dumps(_settings(self.config)).encode().ljust(_SAVED_BYTES)
         destination[prefix + _KEY] = torch.tensor(list(text), dtype=torch.uint8, device="cpu")
 

@@ -94,7 +94,7 @@ def _solve(problem: Problem, recorders: list[Recorder]) -> SolverResult[Any]:
     if not problem.config.assumes_equilibrium:
         result = solve_unrolled(problem)
     elif torch.compiler.is_compiling():
-        result = torch.compiler.disable(solve_at_equilibrium)(problem, policy)
+        result = torch.compiler.disable(solve_at_equilibrium)(problem, policy)  # type: ignore[no-untyped-call]
     else:
         result = solve_at_equilibrium(problem, policy)
     for recorder in recorders:

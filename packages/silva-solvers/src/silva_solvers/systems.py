@@ -54,7 +54,7 @@ class Systems:
         weights = self._per_row(weights)
         if not _many_short_rows(basis):
             return torch.bmm(weights.unsqueeze(1), basis.transpose(0, 1)).squeeze(1)
-        states, columns = basis.unbind(), weights.split(1, dim=1)
+        states, columns = basis.unbind(), torch.split(weights, 1, dim=1)
         total = states[0] * columns[0]
         for state, column in zip(states[1:], columns[1:], strict=True):
             total.addcmul_(state, column)

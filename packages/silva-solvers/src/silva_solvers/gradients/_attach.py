@@ -21,7 +21,7 @@ class Limit:
 
 def attach(value: Tensor, source: Tensor, pull_back: FlatMap, limit: Limit | None) -> Tensor:
     """A copy of ``value`` that sends its gradient ``g`` on to ``source`` as ``pull_back(g)``."""
-    attached: Tensor = _Attach.apply(source, value, pull_back, limit)  # type: ignore[no-untyped-call]
+    attached: Tensor = _Attach.apply(source, value, pull_back, limit)
     return attached
 
 
@@ -54,7 +54,7 @@ class _Attach(torch.autograd.Function):
         (source,) = ctx.saved_tensors
         gradient = ctx.pull_back(gradient)
         if ctx.limit is not None and torch.is_grad_enabled():
-            gradient = gradient + _Tripwire.apply(source, ctx.limit)  # type: ignore[no-untyped-call]
+            gradient = gradient + _Tripwire.apply(source, ctx.limit)
         return gradient, None, None, None
 
 
@@ -76,4 +76,4 @@ class _Tripwire(torch.autograd.Function):
         if ctx.limit.remaining == 0:
             raise RuntimeError(ctx.limit.message)
         limit = Limit(ctx.limit.remaining - 1, ctx.limit.message)
-        return _Tripwire.apply(*ctx.saved_tensors, limit), None  # type: ignore[no-untyped-call]
+        return _Tripwire.apply(*ctx.saved_tensors, limit), None

@@ -9,7 +9,7 @@ from silva_solvers._loop import FlatMap
 from silva_solvers._stopping import Stopping
 from silva_solvers.systems import Systems
 
-RESTART = 30
+RESTART = 20
 
 
 def gmres(
@@ -68,13 +68,8 @@ def _cycle(
     torch.mul(residual, systems.expand(torch.where(going, 1 / norm, 0)), out=basis[0])
     for j in range(length):
         # I - J and J span the same Krylov space, and J's vectors cancel less when orthogonalised.
-        vector, known = product(basis[j]), basis[: j + 1]
-        column = systems.project(known, vector)
-        vector = vector - systems.combine(known, column)
-        leftover = systems.project(known, vector)  # Gram-Schmidt needs a second pass
-        vector -= systems.combine(known, leftover)
-        below = systems.norm(vector)
-        column = identity[j, : j + 1] - column - leftover
+        vector, column, below = _orthogonalise(product(basis[j]), basis[: j + 1], going, systems)
+        column = identity[j, : j + 1] - column
         column = (rotations[:, : j + 1, : j + 1] * column.unsqueeze(1)).sum(2)
         pivot = torch.hypot(column[:, j], below)
         going = going & ~(pivot <= eps)  # I - J is singular along this direction
@@ -94,3 +89,18 @@ def _cycle(
     reduced = torch.where(taken, rotations[:, :used, 0] * norm.unsqueeze(1), 0).unsqueeze(2)
     weights = torch.linalg.solve_triangular(triangle[:, :used, :used], reduced, upper=True)
     return systems.combine(basis[:used], weights.squeeze(2)), steps
+
+
+def _orthogonalise(
+    vector: Tensor, basis: Tensor, going: Tensor, systems: Systems
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The part of ``vector`` outside the basis, its coordinates in it, and that part's norm."""
+    inside = systems.project(basis, vector)
+    vector = vector - systems.combine(basis, inside)
+    norm = systems.norm(vector)
+    # Gram-Schmidt needs a second pass only where much of the vector cancelled.
+    if (going & (2 * norm.square() < inside.square().sum(1))).any():
+        leftover = systems.project(basis, vector)
+        vector -= systems.combine(basis, leftover)
+        inside, norm = inside + leftover, systems.norm(vector)
+    return vector, inside, norm

@@ -25,7 +25,7 @@ def implicit(f: FlatMap, solution: Solution, solver: LinearSolver) -> Tensor:
     jacobian = Jacobian(output, state)
 
     def pull_back(gradient: Tensor) -> Tensor:
-        adjoint: Tensor = _Solve.apply(gradient, solver, jacobian.vjp, jacobian.jvp)  # type: ignore[no-untyped-call]
+        adjoint: Tensor = _Solve.apply(gradient, solver, jacobian.vjp, jacobian.jvp)
         return adjoint
 
     limit = Limit(
@@ -52,4 +52,4 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Solve.apply(gradient, *ctx.transposed_solve), None, None, None  # type: ignore[no-untyped-call]
+        return _Solve.apply(gradient, *ctx.transposed_solve), None, None, None

@@ -16,7 +16,10 @@ class Picard:
     """The plain step, which remembers nothing."""
 
     def __init__(self, setting: Setting, config: SolverConfig) -> None:
-        self._alpha = config.alpha
+        self._alpha, self._traced = config.alpha, setting.traced
 
     def __call__(self, z: Tensor, fz: Tensor, residual: Tensor) -> Tensor:
-        return damped(z, fz, self._alpha)
+        if self._traced or self._alpha == 1:
+            return damped(z, fz, self._alpha)
+        # The loop is done with the residual, whose memory is still in the cache.
+        return torch.add(z, residual, alpha=self._alpha, out=residual)
