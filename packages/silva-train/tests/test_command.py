@@ -31,6 +31,7 @@ def test_a_tasks_help_lists_every_option(silva, trained):
     assert shown.status == 0
     for name in [*names, "hidden_dim", "split_column"]:
         assert "--" + name.replace("_", "-") in shown.out
+    assert "Damping, in (0, 1]" in shown.out
     assert "a table with the columns" in silva("predict", trained, "--help").out
 
 

@@ -7,7 +7,7 @@ import torch
 
 from silva_solvers import SolverConfig, solve_equilibrium
 from silva_train import Chunk, Objective, Run, load, predict
-from silva_train.runs.predict import Predictor
+from silva_train.saved.predict import Predictor
 
 FIXTURE = Path(__file__).parent / "run_v1"
 

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from silva_train.report.plots import plot_residuals as plot_residuals
     from silva_train.report.plots import plot_spectral_radii as plot_spectral_radii
     from silva_train.report.plots import plot_trajectories as plot_trajectories
-    from silva_train.runs.folder import Run as Run
-    from silva_train.runs.loading import load as load
-    from silva_train.runs.predict import predict as predict
+    from silva_train.saved.folder import Run as Run
+    from silva_train.saved.loading import load as load
+    from silva_train.saved.predict import predict as predict
     from silva_train.task import Architecture as Architecture
     from silva_train.task import Chunk as Chunk
     from silva_train.task import Recipe as Recipe
@@ -60,9 +60,9 @@ _EXPORTS = {
         "plot_spectral_radii",
         "plot_trajectories",
     ],
-    "runs.folder": ["Run"],
-    "runs.loading": ["load"],
-    "runs.predict": ["predict"],
+    "saved.folder": ["Run"],
+    "saved.loading": ["load"],
+    "saved.predict": ["predict"],
     "task": ["Architecture", "Chunk", "Recipe", "Task", "TrainingData"],
     "training": ["fit", "train"],
 }

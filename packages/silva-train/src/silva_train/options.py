@@ -47,6 +47,8 @@ def convert_all(values: Mapping[str, Any], hints: Mapping[str, Any], owner: str)
             raise UserError(f"{owner} has no option {name!r}; {candidates(name, hints)}")
         try:
             converted[name] = _convert(value, hints[name])
+        except UserError:
+            raise
         except (TypeError, ValueError):
             raise UserError(
                 f"{flag(name)} is {value!r}, but must be {_describe(hints[name])}"
@@ -65,6 +67,8 @@ def to_plain(value: Any) -> Any:
     def encode(item: Any) -> Any:
         if isinstance(item, Path):
             return str(item.resolve())
+        if hasattr(item, "to_dict"):
+            return item.to_dict()
         if dataclasses.is_dataclass(item):
             return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         raise TypeError(f"{item!r} cannot be saved as JSON; use numbers, text, lists and dicts")
@@ -92,6 +96,8 @@ def _convert(value: Any, hint: Any) -> Any:
     for member in options:
         try:
             return _convert_one(value, member)
+        except UserError:
+            raise
         except (TypeError, ValueError):
             continue
     raise ValueError(value)
@@ -122,6 +128,11 @@ def _convert_one(value: Any, hint: Any) -> Any:
         return _convert_items(value, hint)
     if origin in (dict, Mapping) and isinstance(mapping := _from_json(value), dict):
         return mapping
+    if hasattr(hint, "from_dict") and isinstance(mapping := _from_json(value), dict):
+        try:
+            return hint.from_dict(mapping)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{hint.__name__}: {error}") from None
     raise TypeError(value)
 
 
@@ -129,7 +140,7 @@ def _convert_items(value: Any, hint: Any) -> Sequence[Any]:
     arguments = typing.get_args(hint) or (Any,)
     item_hint = arguments[0]
     if isinstance(value, str) and item_hint not in (str, Path):
-        value = _from_json(value) if value.lstrip().startswith("[") else value.split(",")
+        value = _from_json(value) if value.lstrip().startswith(("[", "{")) else value.split(",")
     items = value if isinstance(value, list | tuple) else [value]
     is_tuple = typing.get_origin(hint) is tuple
     if is_tuple and Ellipsis not in arguments and len(items) != len(arguments):
@@ -165,8 +176,8 @@ def _describe(hint: Any) -> str:
             fixed = typing.get_origin(member) is tuple and Ellipsis not in arguments
             count = f"{len(arguments)} values" if fixed else "a list"
             parts.append(f"{count}, each {_describe(arguments[0])}")
-        elif typing.get_origin(member) in (dict, Mapping):
-            parts.append('a table such as {"k": 4}')
+        elif typing.get_origin(member) in (dict, Mapping) or hasattr(member, "from_dict"):
+            parts.append('a table, written as {"name": value}')
         elif member in words:
             parts.append(words[member])
     return ", or ".join(parts) or "an object, which only Python code can pass"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Mapping
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _GROUP = "silva.tasks"
+_ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 # Only for the advice on what to install.
 _EXTRAS = {"graph": "graph", "complex": "graph", "molecules": "molecular", "images": "vision"}
 
@@ -61,6 +63,18 @@ def model_options(architecture: Architecture) -> dict[str, Any]:
         solver = {"alpha": float, **typing.get_type_hints(SolverOptions)}
         hints |= {name: hint for name, hint in solver.items() if name not in hints}
     return {name: hint for name, hint in hints.items() if name not in architecture.supplies}
+
+
+def option_help(architecture: Architecture) -> dict[str, str]:
+    """Return the first sentence on each argument, from the docstrings of a model and its solver."""
+    from silva_solvers import SolverConfig
+
+    sentences = {}
+    for documented in filter(None, (SolverConfig, architecture.passes_to, architecture.build)):
+        for name, text in _ARGUMENT.findall(inspect.getdoc(documented) or ""):
+            plain = re.sub(r":\w+:|`", "", " ".join(text.split()))
+            sentences[name] = plain.partition(". ")[0].removesuffix(".")
+    return sentences
 
 
 def build_model(task: Task, saved: Mapping[str, Any]) -> nn.Module:

@@ -20,7 +20,7 @@ from silva_train.errors import UserError
 from silva_train.objective import Objective
 from silva_train.options import convert_all, flag, to_plain
 from silva_train.registry import build_model, find_model, load_task, model_options
-from silva_train.runs.folder import MANIFEST, REJECTED, Run, check_destination
+from silva_train.saved.folder import MANIFEST, REJECTED, Run, check_destination
 from silva_train.settings import Choices, fingerprint, read_config
 from silva_train.task import Recipe, Samples, Task, TrainingData
 

@@ -10,6 +10,8 @@ from typing import Any, Literal, NoReturn
 
 from silva_train.errors import UserError, candidates
 from silva_train.options import flag, is_sequence, members
+from silva_train.registry import model_options, option_help
+from silva_train.task import Architecture
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,14 +40,18 @@ class Parser(argparse.ArgumentParser):
             else:
                 self._add_flag(group, field.name, members(hints[field.name]), text)
 
-    def add_model_options(self, models: Mapping[str, Mapping[str, Any]]) -> None:
+    def add_model_options(self, architectures: Mapping[str, Architecture]) -> None:
         """Add the arguments of every model, but for those whose flag is taken."""
         group = self.add_argument_group("model and solver", "Each is an argument of the model.")
+        models = {model: model_options(one) for model, one in architectures.items()}
+        sentences = {model: option_help(one) for model, one in architectures.items()}
         for name in dict.fromkeys(name for hints in models.values() for name in hints):
             owners = [model for model, hints in models.items() if name in hints]
             kinds = [kind for model in owners for kind in members(models[model][name])]
             if flag(name) not in self._flags:
-                text = f"for --model {', '.join(owners)}" if len(owners) < len(models) else ""
+                text = next(filter(None, (sentences[model].get(name) for model in owners)), "")
+                if len(owners) < len(models):
+                    text += f" (--model {', '.join(owners)})"
                 self._add_flag(group, name, kinds, text)
 
     def read(self, arguments: Sequence[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from silva_train.config import TrainingConfig
 from silva_train.engine.rank import is_first_process
 from silva_train.errors import TrainingStopped, UserError, candidates
 from silva_train.options import build_options, option
-from silva_train.registry import load_task, model_options, task_names
+from silva_train.registry import load_task, task_names
 
 _HELP = """\
 usage: silva train TASK [DATA] --out RUN [options]
@@ -95,7 +95,7 @@ def _train(name: str, arguments: Sequence[str]) -> None:
     parser.add_options(
         "training (the task chooses defaults to suit the data)", TrainingConfig, show_defaults=False
     )
-    parser.add_model_options({key: model_options(one) for key, one in task.models.items()})
+    parser.add_model_options(task.models)
     given = parser.read(arguments)
     flags = build_options(_TrainFlags, _take(given, _TrainFlags), parser.prog)
     if flags.out is None:
@@ -118,9 +118,9 @@ def _train(name: str, arguments: Sequence[str]) -> None:
 
 
 def _predict(folder: str, arguments: Sequence[str]) -> None:
-    from silva_train.runs.folder import Run
-    from silva_train.runs.loading import task_of
-    from silva_train.runs.predict import predict
+    from silva_train.saved.folder import Run
+    from silva_train.saved.loading import task_of
+    from silva_train.saved.predict import predict
 
     parser = Parser(f"silva predict {folder}".replace("%", "%%"), "Predict with this run's model.")
     parser.add_options("data", task_of(Run(folder)).predict_options)

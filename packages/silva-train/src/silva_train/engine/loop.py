@@ -26,7 +26,7 @@ from silva_train.engine.steps import Stepper
 from silva_train.errors import TrainingStopped, UserError
 from silva_train.files import atomic
 from silva_train.metrics import badness, monitored_metric
-from silva_train.runs import folder as files
+from silva_train.saved import folder as files
 from silva_train.settings import check_unchanged
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from silva_train.files import write_json
 from silva_train.metrics import monitored_metric
 from silva_train.objective import Target
 from silva_train.report.diagnostics import describe_fit, describe_layers
-from silva_train.runs import folder as files
-from silva_train.runs.predict import Predictor
+from silva_train.saved import folder as files
+from silva_train.saved.predict import Predictor
 from silva_train.task import Chunk
 
 if TYPE_CHECKING:

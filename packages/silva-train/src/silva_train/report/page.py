@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from silva_train.files import atomic
 from silva_train.report import plots
-from silva_train.runs.folder import REPORT, Run
+from silva_train.saved.folder import REPORT, Run
 
 _PLOTS: dict[str, Callable[[Run], Figure]] = {
     "learning": plots.plot_learning_curves,

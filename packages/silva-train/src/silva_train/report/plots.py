@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from silva_train.errors import UserError
-from silva_train.runs.folder import Run
+from silva_train.saved.folder import Run
 
 RunPath = str | PathLike[str]
 
@@ -47,7 +47,7 @@ def plot_learning_curves(run: RunPath) -> Figure:
         for (split, word), colour in zip(_SPLITS.items(), _COLOURS, strict=False):
             if f"{split}_{name}" in history[0]:
                 values = [record[f"{split}_{name}"] for record in history]
-                style = ("--" if split == "val" else "-") + "." * (len(epochs) < 20)
+                style = "." * (len(epochs) < 20) + ("--" if split == "val" else "-")
                 axes.plot(epochs, values, style, color=colour, label=word)
                 if name == "residual" and max(values) > 0:
                     axes.set_yscale("log")

@@ -1,0 +1,1 @@
+"""Run folders: what is saved, and loading and predicting from it."""
