@@ -1,0 +1,1 @@
+"""The ``molecules`` task of the ``silva`` command."""
