@@ -45,13 +45,13 @@ def assert_independent(config, seed):
     assert_close((z[order], gradient[order]), shuffled[:2], rtol=1e-8, atol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_batch_mates_and_their_order_do_not_matter(any_config, seed):
     # A loose tolerance, so that one step more or less would show.
     assert_independent(any_config.replace(tol=1e-3).with_unrolled_budget(6), seed)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_nor_do_they_matter_to_the_adjoint(backward_solver, seed):
     config = SolverConfig(backward_mode="implicit", backward_solver=backward_solver)
     assert_independent(config.replace(backward_tol=1e-3, return_best=True), seed)

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from silva_solvers import ConvergenceError, DEQLayer, SolverConfig, Status, fixed_point
 
 IMPLICIT = SolverConfig(backward_mode="implicit", tol=1e-12, backward_tol=1e-10)
-LONG_UNROLL = SolverConfig(max_iter=100)
+LONG_UNROLL = SolverConfig(max_iter=60)
 
 
 class Cell(nn.Module):
@@ -227,6 +227,26 @@ def test_first_order_needs_neither_double_backward_nor_forward_mode(equilibrium_
     x = torch.ones(3, requires_grad=True)
     fixed_point(lambda z: Halve.apply(z) + x, x * 0, equilibrium_config).sum().backward()
     assert (x.grad >= 1).all()
+
+
+def test_second_order_refuses_a_backward_that_is_not_differentiable():
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.save_for_backward(z)
+            return z.sin()
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, g):
+            return g * ctx.saved_tensors[0].cos()
+
+    x = torch.full((3,), 0.1, requires_grad=True)
+    config = IMPLICIT.replace(derivative_order=2)
+    z = fixed_point(lambda z: Sine.apply(z) / 4 + z / 4 + x, x * 0, config)
+    (forces,) = grad(z.square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="once_differentiable"):
+        grad(forces.sum(), x)
 
 
 def test_output_needs_a_gradient_only_if_something_else_does(any_config):

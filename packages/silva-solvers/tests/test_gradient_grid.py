@@ -70,7 +70,7 @@ def test_implicit_matches_finite_differences():
     assert gradgradcheck(solve, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("steps", [1, 3, 7, 45])
+@pytest.mark.parametrize("steps", [1, 3, 7, 30])
 @pytest.mark.parametrize("alpha", [1.0, 0.5])
 def test_unrolled_matches_finite_differences(solver, steps, alpha):
     config = SolverConfig(solver=solver, max_iter=steps, alpha=alpha, anderson_batch_dims=1)

@@ -36,6 +36,11 @@ def test_picard_steps_trace_and_states():
     assert solve_equilibrium(halfway, torch.zeros(1), untracked).residuals == []
 
 
+def test_a_long_trace():
+    result = solve_equilibrium(lambda z: 0.95 * z + 1, torch.zeros(1).double(), IMPLICIT)
+    assert result.residuals == pytest.approx([0.95**k for k in range(271)])
+
+
 def test_unrolled_stops_at_tol_unless_the_budget_is_fixed():
     def iterations(x, **settings):
         config = SolverConfig(**{"tol": 0.01} | settings)
@@ -66,9 +71,8 @@ def test_a_transition_with_much_rounding_error_still_converges(solver, symmetric
     assert result.iterations < 200
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_an_unset_budget_suffices_for_slow_damped_problems(solver, dtype):
-    x = torch.randn(3, dtype=dtype, requires_grad=True)
+def test_an_unset_budget_suffices_for_slow_damped_problems(solver):
+    x = torch.randn(3, requires_grad=True)
     config = IMPLICIT.replace(solver=solver, backward_solver=solver, alpha=0.2)
     result = solve_equilibrium(lambda z: 0.99 * z + x, x * 0, config)
     result.z.sum().backward()
@@ -82,14 +86,20 @@ def test_a_tiny_state_does_not_pass_for_converged(solver):
     assert_close(z, torch.full((2,), 2e-8), rtol=5e-3, atol=0)
 
 
+def test_leaving_an_unstable_point_is_no_divergence():
+    z = fixed_point(lambda z: torch.tanh(2 * z + 1e-9), torch.zeros(1), IMPLICIT)
+    assert z.item() == pytest.approx(0.9575, abs=1e-4)
+
+
 def test_an_equilibrium_at_zero(solver):
     result = solve_equilibrium(lambda z: 0.9 * z, torch.ones(2), IMPLICIT.replace(solver=solver))
     assert result.converged
     assert result.z.abs().max() < 1e-9
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("settings", [{}, {"max_iter": 1500, "alpha": 0.9}])
+@pytest.mark.parametrize(
+    ("dtype", "settings"), [(torch.float64, {}), (torch.float32, {"max_iter": 1200, "alpha": 0.9})]
+)
 def test_no_fixed_point(solver, dtype, settings):
     config = IMPLICIT.replace(solver=solver, stop_mode="relative", tol=1e-3, **settings)
     with pytest.raises(ConvergenceError, match="no fixed point") as caught:

@@ -39,8 +39,20 @@ class Jacobian:
             with torch.enable_grad():
                 probe = torch.zeros_like(vector, requires_grad=True)
                 self._transposed = (self.vjp(probe, create_graph=True), probe)
+            self._check_jvp(probe)
         image, probe = self._transposed
         return _pull_back(image if image.requires_grad else None, probe, vector, False)
+
+    def _check_jvp(self, like: Tensor) -> None:
+        """Autograd silently drops a backward that it cannot differentiate, so test the products."""
+        v = torch.arange(like.numel(), dtype=like.dtype, device=like.device).cos().view_as(like)
+        pulled = self.vjp(v)
+        expected = pulled.square().sum()
+        if ((v * self.jvp(pulled)).sum() - expected).abs() > 0.02 * expected:
+            raise RuntimeError(
+                "Second derivatives and the linear response need a transition whose backward is "
+                "differentiable. Look for a custom autograd Function that is once_differentiable."
+            )
 
 
 def _pull_back(
