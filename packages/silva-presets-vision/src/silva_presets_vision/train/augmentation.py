@@ -26,8 +26,8 @@ def mirror(images: Tensor) -> Tensor:
 
 def turn(images: Tensor) -> Tensor:
     """Also turn by right angles, which suits views from above and through a microscope."""
-    images = _half_of(images, images.flip(2))
-    return mirror(_half_of(images, images.mT))
+    images = _half_of(images, images.mT)
+    return mirror(_half_of(images, images.flip(2)))
 
 
 def _half_of(images: Tensor, changed: Tensor) -> Tensor:

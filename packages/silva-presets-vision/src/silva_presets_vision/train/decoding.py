@@ -2,10 +2,11 @@
 
 import math
 import statistics
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -60,6 +61,7 @@ _SUFFIXES = frozenset(
 _SIZE_SAMPLE = 200
 _MOST_THREADS = 4
 _NEARLY_WHITE = 224
+_ONE_LARGE_PICTURE = threading.Lock()
 
 
 class _Unusable(Exception):
@@ -120,8 +122,14 @@ def _quiet() -> Iterator[None]:
 
 def _decode(opener: Opener, size: int) -> Pixels | str:
     try:
-        with opener() as image:
-            return _pixels(image, size)
+        with closing(opener()) as image:
+            saved = f"{image.width} x {image.height}"
+            image.draft(None, (4 * size, 4 * size))  # A JPEG decodes at a fraction of its size.
+            count = image.width * image.height
+            if count > MAX_PIXELS:
+                return f"is {saved}, over the {MAX_PIXELS:,} pixels allowed; save a smaller copy"
+            with _ONE_LARGE_PICTURE if count > MAX_PIXELS / _MOST_THREADS else nullcontext():
+                return _pixels(image, size)
     except _Unusable as error:
         return str(error)
     except Image.DecompressionBombError:
@@ -134,11 +142,10 @@ def _decode(opener: Opener, size: int) -> Pixels | str:
 
 
 def _pixels(image: Image.Image, size: int) -> Pixels:
-    saved = f"{image.width} x {image.height}"
-    image.draft(None, (4 * size, 4 * size))  # A JPEG is decoded at a fraction of its size.
-    if image.width * image.height > MAX_PIXELS:
-        raise _Unusable(f"is {saved}, over the {MAX_PIXELS:,} pixels allowed; save a smaller copy")
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    # Pillow turns the pixels before it rewrites the metadata, which many cameras get wrong.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
     full_scale = 1 if image.mode == "F" else 65535
     flat = _flattened(image).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3)
     pixels = np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
@@ -156,7 +163,7 @@ def _flattened(image: Image.Image) -> Image.Image:
         return Image.fromarray(np.asarray(image, dtype=np.float32))
     if not image.has_transparency_data:
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
-    image = image.convert("RGBA")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
     on_white = _on("white", image)
     # A white drawing would vanish on white.
     is_blank = np.asarray(on_white.getextrema()).min() >= _NEARLY_WHITE

@@ -28,7 +28,7 @@ _EQUILIBRIUM = {
 _PAPER_TRAINING = TrainingConfig(
     epochs=30, patience=5, lr=2e-3, batch_size=128, schedule="plateau", decay_epochs=2
 )
-_IMAGES_SEEN = 100_000
+_IMAGES_SEEN = 120_000
 _FEW_IMAGES = 1000
 _FEW_VALIDATION_IMAGES = 200
 
@@ -56,9 +56,9 @@ def _training(data: TrainingData) -> TrainingConfig:
         # A few images' accuracy is too coarse to choose an epoch by.
         monitor="loss" if len(data.val) < _FEW_VALIDATION_IMAGES else "accuracy",
         batch_size=32 if len(data.train) < _FEW_IMAGES else 64,
-        lr=4e-3,
+        lr=5e-3,
         optimizer="adamw",
-        weight_decay=0.05,
+        weight_decay=0.5,
         schedule="cosine",
         warmup_epochs=epochs / 20,
         label_smoothing=0.1,

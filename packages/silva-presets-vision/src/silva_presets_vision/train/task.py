@@ -67,6 +67,7 @@ class ImageTask:
             description={
                 "image_size": size,
                 "channels": channels,
+                "augment": options.augment,
                 "fingerprint": fingerprint.hexdigest(),
             },
             objective=Objective.classification(classes).fitted(torch.tensor(train.labels)),
