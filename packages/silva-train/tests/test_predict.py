@@ -106,6 +106,16 @@ def test_rows_take_the_outcome_of_the_system_they_are_in():
     assert [row[1] and round(float(row[1]), 3) for row in rows] == [1, "", 2]
 
 
+def test_a_state_that_is_not_finite_gives_no_prediction_even_if_the_head_hides_it():
+    def forward(model, x):
+        config = SolverConfig(max_iter=3, anderson_batch_dims=1)
+        return solve_equilibrium(lambda z: x + 0 * z, torch.zeros_like(x), config).z.nan_to_num()
+
+    chunk = Chunk(columns=["id"], rows=["a", "b"], inputs=torch.tensor([[2.0], [math.nan]]))
+    _, *rows = Predictor(torch.nn.Linear(1, 1), forward, Objective.regression()).table([chunk])
+    assert [row[1] for row in rows] == ["2", ""]
+
+
 def test_nothing_but_earlier_predictions_is_replaced(silva, refused, trained, data, tmp_path):
     command = ["predict", trained, data, "--out"]
     (tmp_path / "mine.csv").write_text("a,b\n1,2\n")

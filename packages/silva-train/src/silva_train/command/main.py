@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("silva_train"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    format_warning = warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"silva: warning: {message}\n"
     try:
         if command == "--version":
             print("silva", version("silva-train"))
@@ -79,6 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(finished.code or 0)
     finally:
         log.removeHandler(handler)
+        warnings.formatwarning = format_warning
     return 0
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from silva_solvers import EquilibriumModule, SolverResult, record_solves
+from silva_solvers import EquilibriumModule, SolverResult, Status, record_solves
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class Solves:
         for result in self.results:
             own = result.system_relative_residuals.flatten().cpu()
             residual = residual.maximum(_spread(own, rows, systems))
-            if self.strict and result.message is not None:
+            failed |= _spread(
+                result.system_status.flatten().cpu() == Status.NON_FINITE, rows, systems
+            )
+            if self.strict:
                 failed |= _spread(result.system_failed.flatten().cpu(), rows, systems)
         return residual, failed
 
