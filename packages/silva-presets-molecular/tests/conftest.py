@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 from rdkit import Chem
-from torch_geometric.data import Batch, Data
+
+from silva_presets_molecular.geometric import Batch, Data
 
 SMILES = [
     "CC(=O)Oc1ccccc1C(=O)O",

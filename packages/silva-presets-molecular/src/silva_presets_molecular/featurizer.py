@@ -131,10 +131,11 @@ def _measurements(atom: Chem.Atom) -> tuple[float, ...]:
 
 
 @cache
-def _element(number: int) -> tuple[float, float, float]:
+def _element(number: int) -> tuple[float, ...]:
     table = Chem.GetPeriodicTable()
     period = sum(number > last for last in (0, 2, 10, 18, 36, 54, 86))
-    return (period - 2) / 2, (table.GetNOuterElecs(number) - 4) / 4, table.GetRcovalent(number)
+    group = (table.GetNOuterElecs(number) - 4) / 4
+    return number / 50, (period - 2) / 2, group, table.GetRcovalent(number)
 
 
 def _ring_counts(rings: Sequence[Sequence[int]], members: int) -> Array:

@@ -54,11 +54,11 @@ class SILVAMolecularNetwork(nn.Module):
         bond_feature_dim: int,
         out_dim: int = 1,
         *,
-        hidden_dim: int = 64,
+        hidden_dim: int = 128,
         num_layers: int = 2,
         contraction: float = 0.9,
         mean_field: bool = False,
-        dropout: float = 0.0,
+        dropout: float = 0.15,
         alpha: float = 1.0,
         **solver_options: Unpack[SolverOptions],
     ) -> None:

@@ -9,6 +9,7 @@ MODELS = {
     "gated": Architecture(SILVAMolecularNetwork),
     "paper": Architecture(SILVAMolecularRegressor),
 }
+_SAMPLES_SEEN = 1_200_000
 _PAPER = TrainingConfig(epochs=100, patience=15, batch_size=128, lr=1e-3, schedule="plateau")
 
 
@@ -25,17 +26,17 @@ def recipe_for(
         return Recipe(model=model, sizes=sizes, options={"hidden_dim": 64}, training=_PAPER)
     is_binary = all(len(target.classes) == 2 for target in objective.targets)
     training = TrainingConfig(
-        epochs=60,
+        epochs=min(60, max(20, _SAMPLES_SEEN // samples)),
         # The best epochs come as the rate nears zero, so stopping early would miss them.
         patience=None,
         # Actives are often rare, and accuracy would then favour a model that finds none.
         monitor="loss" if is_binary else "auto",
-        batch_size=32 if samples < 2000 else 64,
-        lr=3e-3,
+        batch_size=min(64, max(16, samples // 12)),
+        lr=2e-3,
         optimizer="adamw",
-        weight_decay=0.01,
+        weight_decay=0.1,
         schedule="cosine",
         warmup_epochs=2,
     )
-    options = {"hidden_dim": 64, "num_layers": 2, "contraction": 0.9}
+    options = {"hidden_dim": 128, "num_layers": 2, "contraction": 0.9, "dropout": 0.15}
     return Recipe(model="gated", sizes=sizes, options=options, training=training)

@@ -51,7 +51,6 @@ def stream_smi(
                 rows=[cells for cells, _ in fitted],
                 lines=[number for number, _ in chunk],
                 errors={} if is_lenient else errors,
-                separator=separator,
             )
 
 
