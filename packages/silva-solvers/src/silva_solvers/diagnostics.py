@@ -15,7 +15,8 @@ from silva_solvers._scope import open_scope
 from silva_solvers._state import Layout, Structure
 from silva_solvers.config import SolverConfig
 from silva_solvers.failure import ConvergenceWarning
-from silva_solvers.gradients.linear import Jacobian, LinearSolver
+from silva_solvers.gradients.jacobian import Jacobian
+from silva_solvers.gradients.linear import LinearSolver
 from silva_solvers.protocols import State, Transition
 from silva_solvers.result import AdjointSlot
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from silva_solvers._checks import check_integer, check_number
 from silva_solvers._scope import open_scope
 from silva_solvers._state import Layout, Structure
-from silva_solvers.gradients.linear import Jacobian
+from silva_solvers.gradients.jacobian import Jacobian
 from silva_solvers.protocols import State, Transition
 from silva_solvers.result import SolverResult
 

@@ -25,21 +25,6 @@ def attach(value: Tensor, source: Tensor, pull_back: FlatMap, limit: Limit | Non
     return attached
 
 
-def needs_gradient(output: Tensor, state: Tensor) -> bool:
-    """Whether ``output`` depends on anything that requires a gradient, ``state`` apart."""
-    if output.grad_fn is None:
-        return output.requires_grad and output is not state
-    pending, seen = [output.grad_fn], {output.grad_fn}
-    for node in pending:
-        if getattr(node, "variable", state) is not state:
-            return True
-        for parent, _ in node.next_functions:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                pending.append(parent)
-    return False
-
-
 class _Attach(torch.autograd.Function):
     @staticmethod
     def forward(

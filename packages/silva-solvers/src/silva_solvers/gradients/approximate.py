@@ -11,8 +11,9 @@ from torch import Tensor
 
 from silva_solvers._loop import FlatMap, Solution
 from silva_solvers._precision import without_autocast
-from silva_solvers.gradients._attach import Limit, attach, needs_gradient
-from silva_solvers.gradients.linear import Jacobian, LinearSolver
+from silva_solvers.gradients._attach import Limit, attach
+from silva_solvers.gradients.jacobian import Jacobian, linearise
+from silva_solvers.gradients.linear import LinearSolver
 from silva_solvers.result import AdjointSlot
 from silva_solvers.rules.picard import damped
 
@@ -75,11 +76,9 @@ def shine(f: FlatMap, solution: Solution, solver: LinearSolver) -> Tensor:
 def _with_adjoint(
     f: FlatMap, value: Tensor, adjoint: Callable[[Jacobian, Tensor], Tensor]
 ) -> Tensor:
-    state = value.detach().requires_grad_()
-    output = f(state)
-    if not needs_gradient(output, state):
+    if (linearised := linearise(f, value)) is None:
         return value
-    jacobian = Jacobian(output, state)
+    output, jacobian = linearised
 
     def pull_back(gradient: Tensor) -> Tensor:
         with torch.no_grad():

@@ -12,17 +12,16 @@ import torch
 from torch import Tensor
 
 from silva_solvers._loop import FlatMap, Solution
-from silva_solvers.gradients._attach import Limit, attach, needs_gradient
-from silva_solvers.gradients.linear import Jacobian, LinearSolver
+from silva_solvers.gradients._attach import Limit, attach
+from silva_solvers.gradients.jacobian import linearise
+from silva_solvers.gradients.linear import LinearSolver
 
 
 def implicit(f: FlatMap, solution: Solution, solver: LinearSolver) -> Tensor:
     value, order = solution.z, solver.config.derivative_order
-    state = value.detach().requires_grad_()
-    output = f(state)
-    if not needs_gradient(output, state):
+    if (linearised := linearise(f, value)) is None:
         return value
-    jacobian = Jacobian(output, state)
+    output, jacobian = linearised
 
     def pull_back(gradient: Tensor) -> Tensor:
         adjoint: Tensor = _Solve.apply(gradient, solver, jacobian.vjp, jacobian.jvp)

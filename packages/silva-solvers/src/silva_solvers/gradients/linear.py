@@ -1,4 +1,4 @@
-"""The Jacobian at a state, and linear solves with it."""
+"""Linear solves with ``I - J`` or its transpose."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from silva_solvers._loop import FlatMap, iterate
 from silva_solvers._precision import Precision, without_autocast
@@ -16,62 +15,6 @@ from silva_solvers.failure import ADJOINT_REMEDIES, describe, enforce
 from silva_solvers.gradients._gmres import gmres
 from silva_solvers.result import AdjointSlot, SolveReport, Status
 from silva_solvers.systems import Systems
-
-
-class Jacobian:
-    """Products with the Jacobian of one recorded call ``output = f(state)``.
-
-    It holds graph nodes and no tensors, so backward frees the call's memory as usual.
-    """
-
-    def __init__(self, output: Tensor, state: Tensor) -> None:
-        self._output = get_gradient_edge(output) if output.requires_grad else None
-        self._state = get_gradient_edge(state)
-        self._transposed: tuple[Tensor, Tensor] | None = None
-
-    def vjp(self, vector: Tensor, *, create_graph: bool = False) -> Tensor:
-        """:math:`J^T v`."""
-        return _pull_back(self._output, self._state, vector, create_graph)
-
-    def jvp(self, vector: Tensor) -> Tensor:
-        """:math:`J v`, as the derivative of :meth:`vjp`, so ``f`` needs no forward-mode rule."""
-        if self._transposed is None:
-            with torch.enable_grad():
-                probe = torch.zeros_like(vector, requires_grad=True)
-                self._transposed = (self.vjp(probe, create_graph=True), probe)
-            self._check_jvp(probe)
-        image, probe = self._transposed
-        return _pull_back(image if image.requires_grad else None, probe, vector, False)
-
-    def _check_jvp(self, like: Tensor) -> None:
-        """Autograd silently drops a backward that it cannot differentiate, so test the products."""
-        v = torch.arange(like.numel(), dtype=like.dtype, device=like.device).cos().view_as(like)
-        pulled = self.vjp(v)
-        expected = pulled.square().sum()
-        if ((v * self.jvp(pulled)).sum() - expected).abs() > 0.02 * expected:
-            raise RuntimeError(
-                "Second derivatives and the linear response need a transition whose backward is "
-                "differentiable. Look for a custom autograd Function that is once_differentiable."
-            )
-
-
-def _pull_back(
-    output: Tensor | GradientEdge | None,
-    source: Tensor | GradientEdge,
-    vector: Tensor,
-    create_graph: bool,
-) -> Tensor:
-    if output is None:
-        return torch.zeros_like(vector)
-    (gradient,) = torch.autograd.grad(
-        [output],  # type: ignore[arg-type]
-        [source],  # type: ignore[arg-type]
-        [vector],
-        retain_graph=True,
-        create_graph=create_graph,
-        allow_unused=True,
-    )
-    return torch.zeros_like(vector) if gradient is None else gradient
 
 
 @dataclass(frozen=True)
