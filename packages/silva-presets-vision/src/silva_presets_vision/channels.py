@@ -1,5 +1,6 @@
 """The terms over one sample's channels that the paper's image models choose from."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
 
 from torch import nn
@@ -7,9 +8,10 @@ from torch import nn
 from silva_operators import (
     ChannelSelfAttentionGlobal,
     DynamicChannelLocal,
+    GlobalTerm,
     Init,
+    LocalTerm,
     MultiHeadChannelAttentionGlobal,
-    Operator,
     StaticChannelGlobal,
 )
 from silva_operators.toolkit import check_choice, check_positive, stabilise, warn_unused
@@ -45,7 +47,7 @@ def channel_terms(
     k_neighbors: int,
     num_heads: int,
     shrink: bool,
-) -> tuple[Operator | None, Operator | None]:
+) -> tuple[LocalTerm | None, GlobalTerm | None]:
     """The local and the global term."""
     check_choice("graph_mode", graph_mode, get_args(GraphMode))
     check_choice("attention_mode", attention_mode, get_args(AttentionMode))
@@ -55,12 +57,13 @@ def channel_terms(
     if attention_mode != "multi-head" and num_heads != _DEFAULT_COUNT:
         warn_unused("num_heads", num_heads, "without attention_mode='multi-head'")
     local = None if graph_mode == "none" else DynamicChannelLocal(width, k_neighbors)
-    global_term: Operator | None = {
+    builders: dict[str, Callable[[], GlobalTerm | None]] = {
         "simple": lambda: ChannelSelfAttentionGlobal(width),
         "multi-head": lambda: MultiHeadChannelAttentionGlobal(width, num_heads),
         "static": lambda: StaticChannelGlobal(width),
         "none": lambda: None,
-    }[attention_mode]()
+    }
+    global_term = builders[attention_mode]()
     for term in (local, global_term):
         if shrink and term is not None:
             stabilise(term)

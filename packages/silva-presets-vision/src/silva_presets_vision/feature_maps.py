@@ -1,13 +1,11 @@
 """Terms whose entities are the pixels of one sample's feature maps."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from silva_operators import Bound, Context, Operator, Structure, spectral_bound
-from silva_operators.toolkit import check_positive, is_plain, skippable
+from silva_operators import Bound, Context, GlobalTerm, LocalTerm, Operator, spectral_bound
+from silva_operators.toolkit import check_positive, is_plain
 
 
 class FeatureMapTerm(Operator):
@@ -24,16 +22,8 @@ class FeatureMapTerm(Operator):
                 f"with {self.dim} output channels, such as a Conv2d."
             )
 
-    @skippable
-    def forward(self, z: Tensor) -> Tensor:
-        """Apply the operator to (samples, channels, height, width)."""
-        return self.run_once(z, Structure(z))
 
-    if TYPE_CHECKING:
-        __call__ = forward
-
-
-class ConvolutionLocal(FeatureMapTerm):
+class ConvolutionLocal(FeatureMapTerm, LocalTerm):
     r"""A zero-padded convolution that keeps the size: :math:`\sum_t W_t\, y_{p + t}` at pixel p.
 
     On maps of any size its gain is at most
@@ -44,7 +34,7 @@ class ConvolutionLocal(FeatureMapTerm):
     which is what ``contraction`` uses.
 
     Args:
-        dim: The number of channels.
+        dim: The channels of the (samples, dim, height, width) signal.
         kernel_size: The kernel's odd height and width.
         bias: Whether to add a bias.
     """
@@ -89,11 +79,11 @@ def _convolution_bound(weight: Tensor) -> Tensor:
     return shares.sum().sqrt() * spectral_bound((taps / shares.sqrt()).flatten(1))
 
 
-class SpatialMeanGlobal(FeatureMapTerm):
+class SpatialMeanGlobal(FeatureMapTerm, GlobalTerm):
     """:math:`W_g g` at every pixel, where :math:`g` is the sample's mean over its pixels.
 
     Args:
-        dim: The number of channels.
+        dim: The channels of the (samples, dim, height, width) signal.
         bias: Whether to add a bias.
     """
 

@@ -82,8 +82,8 @@ class SILVAVisionVectorLayer(SILVALayer):
         super().__init__(
             in_dim,
             hidden_dim,
-            local=local,  # type: ignore[arg-type]
-            global_term=global_term,  # type: ignore[arg-type]
+            local=local,
+            global_term=global_term,
             config=default if config is None else config,
             output_activation=None,
             normalize=False,

@@ -148,11 +148,11 @@ def _pixels(image: Image.Image, size: int) -> Pixels:
         ImageOps.exif_transpose(image, in_place=True)
     full_scale = 1 if image.mode == "F" else 65535
     flat = _flattened(image).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3)
-    pixels = np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
+    pixels: Pixels = np.atleast_3d(np.asarray(flat)).transpose(2, 0, 1)
     if flat.mode == "F":
         if not np.isfinite(pixels).all():
             raise _Unusable("holds NaN or infinity")
-        return pixels / np.float32(full_scale)
+        return np.divide(pixels, full_scale, dtype=np.float32)
     is_grey = (pixels == pixels[:1]).all()
     return (pixels[:1] if is_grey else pixels).copy()
 
