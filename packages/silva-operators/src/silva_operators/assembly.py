@@ -37,7 +37,9 @@ class Parts:
 
     @property
     def is_discrete(self) -> bool:
-        return any(isinstance(term, Operator) and term.discrete for term in self.all_terms)
+        """Whether a term takes neighbours from the state; a contractive field's never do."""
+        chooses = any(isinstance(term, Operator) and term.discrete for term in self.all_terms)
+        return chooses and self.contraction is None
 
     def check_contraction(self) -> None:
         if self.contraction is not None:

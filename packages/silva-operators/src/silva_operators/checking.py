@@ -61,21 +61,25 @@ def check_operator(
     in_dim = dim if in_dim is None else in_dim
     check_positive(dim=dim, in_dim=in_dim, edge_dim=1 if edge_dim is None else edge_dim)
 
-    op = copy.deepcopy(op).to("cpu", torch.float64)
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+    with (
+        torch.device("cpu"),
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
         torch.default_generator.manual_seed(0)
-        with torch.device("cpu"):
-            case = _Case.random(dim, edge_dim, in_dim)
-            _check_call(op, case)
-            _check_repeatable(op, case)
-            check_gains(op, dim, edge_dim, in_dim)
-            for part in op.modules():
-                if isinstance(part, nn.Dropout | SILVAVariationalDropout):
-                    part.eval()
-            _check_finite(op, case)
-            if declares_graphs_apart(op) is not False:
-                _check_graphs_apart(op, case)
-            _check_gradients(op, case)
+        op = copy.deepcopy(op).to("cpu", torch.float64)
+        case = _Case.random(dim, edge_dim, in_dim)
+        _check_call(op, case)
+        _check_repeatable(op, case)
+        check_gains(op, dim, edge_dim, in_dim)
+        for part in op.modules():
+            if isinstance(part, nn.Dropout | SILVAVariationalDropout):
+                part.eval()
+        _check_finite(op, case)
+        if declares_graphs_apart(op) is not False:
+            _check_graphs_apart(op, case)
+        _check_gradients(op, case)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from silva_operators.dropout import StepDropout
 from silva_operators.shortcuts import is_overridden, is_unchanged
 from silva_solvers import SILVAVariationalDropout
 
-_TENSORS = ("edge_index", "edge_attr", "batch", "x")
-INPUTS = (*_TENSORS, "structure")
+_GRAPH = ("edge_index", "edge_attr", "batch")
+INPUTS = (*_GRAPH, "x", "structure")
 _NEAR_MISSES = {
     **{name: name for name in INPUTS},
     **dict.fromkeys(("batch_idx", "batch_index", "batch_ids", "batch_vector"), "batch"),
@@ -44,16 +44,18 @@ def wanted_inputs(module: nn.Module) -> tuple[tuple[str, bool], ...]:
     parameters = list(inspect.signature(module.forward).parameters.values())
     if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
         raise TypeError(f"{owner}.forward must take the signal as its first, positional argument.")
+    names = [parameter.name for parameter in parameters[1:]]
     wanted: dict[str, bool] = {}
     for parameter in parameters[1:]:
         name, required = parameter.name, parameter.default is parameter.empty
         if parameter.kind is parameter.VAR_KEYWORD:
-            wanted = {known: False for known in _TENSORS if known != parameters[0].name} | wanted
+            # Not x, which is what many of the modules that get these keywords call the signal.
+            wanted = dict.fromkeys(_GRAPH, False) | wanted
         elif name in INPUTS and parameter.kind is parameter.POSITIONAL_ONLY:
             raise TypeError(f"{owner}.forward must accept {name!r} by keyword; move it after '/'.")
         elif name in INPUTS:
             wanted[name] = required
-        elif (meant := _misspelt_input(name)) is not None:
+        elif (meant := _misspelt_input(name)) is not None and meant not in names:
             raise TypeError(
                 f"{owner}.forward has an argument {name!r}, which would never be passed. "
                 f"Did you mean {meant!r}? If not, rename it."
@@ -138,8 +140,8 @@ def declares_graphs_apart(module: nn.Module) -> bool | None:
     declared = getattr(module, "keeps_graphs_apart", None)
     if declared is not None and not isinstance(declared, bool):
         raise TypeError(
-            f"{type(module).__name__}.keeps_graphs_apart is a {type(declared).__name__}; make it an "
-            "attribute that is True or False."
+            f"{type(module).__name__}.keeps_graphs_apart is a {type(declared).__name__}; make it "
+            "an attribute that is True or False."
         )
     return declared
 

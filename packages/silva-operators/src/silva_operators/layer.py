@@ -63,7 +63,7 @@ class SILVALayer(EquilibriumModule):
     """
 
     attribute_names: ClassVar[dict[str, str]] = {}
-    """A preset's own names for ``stimulus``, ``self_term``, ``local``, ``global_term``, ``norm``."""
+    """A preset's own names for ``stimulus``, ``norm`` and the three branches."""
     input_names: ClassVar[tuple[str, ...]] = ("edge_index", "edge_attr", "batch")
     """Which of :meth:`Structure.inputs` this class's ``forward`` and ``f`` take."""
     local: nn.Module | None
@@ -135,7 +135,7 @@ class SILVALayer(EquilibriumModule):
             )
         if local_depth > 1 and parts["local"] is None:
             warn_unused("local_depth", local_depth, "without a local term")
-        if freeze_after != _FREEZE_AFTER and (contraction or not self._parts().is_discrete):
+        if freeze_after != _FREEZE_AFTER and not self._parts().is_discrete:
             warn_unused(
                 "freeze_after", freeze_after, "unless a term takes neighbours from the state"
             )
@@ -183,24 +183,23 @@ class SILVALayer(EquilibriumModule):
         """:meth:`bind`, with an overridden ``f`` honoured and neighbourhoods frozen if need be."""
         field = self.bind(x, structure, z0)
         if is_overridden(self, "f"):
-            inputs, f, given = self.inputs_from(structure), self.f, field.context.x
-            inputs = {name: value for name, value in inputs.items() if value is not None}
-            field = replace(
-                field,
-                override=lambda z: f(z, x if given is None else given, **inputs),
-                separable=bool(declares_graphs_apart(self)),
-            )
-        elif field.config.assumes_equilibrium and self.contraction is None:
-            if (parts := self._parts()).is_discrete:
-                with no_autocast(field.start):
-                    field = parts.frozen(field, self.freeze_after)
+            step = self.step_through_f(in_weight_precision(x, self), structure)
+            field = replace(field, override=step, separable=bool(declares_graphs_apart(self)))
+        elif field.config.assumes_equilibrium and (parts := self._parts()).is_discrete:
+            with no_autocast(field.start):
+                field = parts.frozen(field, self.freeze_after)
         announce(self, field)
         return field
+
+    def step_through_f(self, x: Tensor, structure: Structure) -> Callable[[Tensor], Tensor]:
+        """The step of a layer whose ``f`` is overridden."""
+        inputs = self.inputs_from(structure)
+        return lambda z: self.f(z, x, **inputs)
 
     def inputs_from(self, structure: Structure) -> dict[str, Any]:
         """The structure as keyword arguments of this class's ``forward`` and ``f``."""
         inputs = structure.inputs()
-        return {name: inputs[name] for name in self.input_names}
+        return {name: inputs[name] for name in self.input_names if inputs[name] is not None}
 
     def step_once(self, z: Tensor, x: Tensor, structure: Structure) -> Tensor:
         """What ``f`` does once it has the structure."""
@@ -300,12 +299,6 @@ class SILVALayer(EquilibriumModule):
 
     def _part(self, name: str) -> Any:
         return getattr(self, self.attribute_names.get(name, name))
-
-    def _terms(self) -> list[nn.Module]:
-        return self._parts().all_terms
-
-    def _check_contraction(self, contraction: float) -> None:
-        self.lipschitz_bound()
 
     def _parts(self) -> Parts:
         """The parts as they are now, since any of them may have been assigned or hooked."""

@@ -64,14 +64,7 @@ GlobalBranch: TypeAlias = _Branch[GlobalOperator]
 SelfBranch: TypeAlias = _Branch[SelfOperator]
 """A self term: its name, a module, a factory, or None for none."""
 
-
-class _Names(Protocol):
-    """A variable that holds a ``list[str]``, which ``list``'s invariance would refuse."""
-
-    def __getitem__(self, index: int, /) -> str: ...
-
-
 Item = TypeVar("Item")
 # Not a Sequence: a list of two classes of module would pass as a list of nn.Module, unchecked.
-OneOrMore: TypeAlias = Item | list[Item] | tuple[Item, ...] | _Names
+OneOrMore: TypeAlias = Item | list[Item] | tuple[Item, ...]
 """One branch, or a list of them."""

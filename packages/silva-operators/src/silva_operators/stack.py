@@ -95,7 +95,7 @@ def _run(
     inputs_from = getattr(layer, "inputs_from", None)
     if inputs_from is None:
         raise TypeError(f"A stack holds SILVALayers, not {type(layer).__name__}; subclass one.")
-    inputs = {name: value for name, value in inputs_from(structure).items() if value is not None}
+    inputs = inputs_from(structure)
     if "batch" in inputs and not own_forward:
         inputs["num_graphs"] = structure.num_graphs
     if return_result:

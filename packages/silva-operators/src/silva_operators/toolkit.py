@@ -8,6 +8,8 @@
 - Operators: :func:`aggregate` sums over edges without an edges x width tensor.
 - Users' modules: :func:`terms_of`, :func:`takes_options`, :func:`wanted_inputs`,
   :func:`keywords_for`, :func:`keeps_graphs_apart`, :func:`is_plain` and :func:`affine_parts`.
+- Complexes: :class:`CellStructure` carries one through a layer, :func:`neighbourhood_for` reads a
+  Laplacian, and :class:`ApproximateProjector` projects with it.
 - Compilation and autocast: :func:`opaque`, :func:`can_read`, :func:`is_autocast` and
   :func:`no_autocast`.
 """
@@ -24,23 +26,38 @@ from silva_operators.kernels.sparse import aggregate
 from silva_operators.output import Activation
 from silva_operators.protocols import OneOrMore
 from silva_operators.shortcuts import affine_parts, is_plain, skippable
+from silva_operators.simplicial.cells import CellStructure
+from silva_operators.simplicial.complex import check_rank
+from silva_operators.simplicial.harmonic import (
+    DEFAULT_ORDER,
+    ApproximateProjector,
+    check_approximation,
+)
+from silva_operators.simplicial.neighbourhood import Matrix, neighbourhood_for
 from silva_operators.stack import StackOutput, plan_layers
 
 __all__ = [
+    "DEFAULT_ORDER",
     "Activation",
+    "ApproximateProjector",
+    "CellStructure",
+    "Matrix",
     "OneOrMore",
     "StackOutput",
     "StepDropout",
     "affine_parts",
     "aggregate",
     "can_read",
+    "check_approximation",
     "check_choice",
     "check_positive",
     "check_probability",
+    "check_rank",
     "is_autocast",
     "is_plain",
     "keeps_graphs_apart",
     "keywords_for",
+    "neighbourhood_for",
     "no_autocast",
     "opaque",
     "plan_layers",
