@@ -34,10 +34,46 @@ def test_one_mask_per_solve_and_two_forwards_before_one_backward(any_config, dro
 @pytest.mark.parametrize("config", [SolverConfig(max_iter=25), IMPLICIT])
 def test_a_checkpointed_transition_finds_its_mask_again(config, dropout, x):
     def f(z):
-        return checkpoint(lambda z: dropout(z / 4 + x), z, use_reentrant=False)
+        return checkpoint(lambda z: dropout(z / 4 + dropout(x)), z, use_reentrant=False)
 
     first, second = fixed_point(f, x * 0, config), fixed_point(f, x * 0, config)
     assert_close(grad((first + 3 * second).sum(), x)[0], first + 3 * second, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_later_random_numbers_do_not_depend_on_the_number_of_evaluations(dropout, x, nested):
+    def f(z):
+        z = fixed_point(lambda y: dropout(y + z) / 16, z, IMPLICIT) if nested else z
+        return dropout(dropout(z) / 8 + x)
+
+    def next_numbers(config, gradient):
+        torch.manual_seed(0)
+        with torch.set_grad_enabled(gradient):
+            fixed_point(f, x * 0, config)
+        return tuple(torch.rand(3).tolist())
+
+    configs = [IMPLICIT, IMPLICIT.replace(tol=1e-3), SolverConfig(max_iter=1)]
+    assert len({next_numbers(c, gradient) for c in configs for gradient in (False, True)}) == 1
+
+
+def test_ordinary_dropout_beside_it_still_changes_at_every_step(dropout, x):
+    seen = []
+
+    def f(z):
+        seen.append(tuple(nn.functional.dropout(x).tolist()))
+        return dropout(z + x)
+
+    fixed_point(f, x * 0, SolverConfig(max_iter=6))
+    assert len(set(seen)) == 6
+
+
+def test_two_solves_under_reentrant_checkpointing(dropout, x):
+    def twice(x):
+        return sum(fixed_point(lambda z: dropout(z / 4 + x), x * 0, IMPLICIT) for _ in range(2))
+
+    z = checkpoint(twice, x, use_reentrant=True)
+    z.sum().backward()
+    assert_close(x.grad, z, rtol=1e-5, atol=1e-5)
 
 
 def test_each_call_site_has_its_own_mask(dropout, x):

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
 from silva_solvers._checks import check_number
-from silva_solvers._scope import current_scope
-
-# Activation checkpointing replays a call after its solve has ended, with the random generator
-# rewound. Each call draws a ticket, so the replay draws the same one and finds its mask here.
-_masks_by_ticket: WeakValueDictionary[tuple[int, int], Tensor] = WeakValueDictionary()
+from silva_solvers._scope import solve_mask
 
 
 class SILVAVariationalDropout(nn.Module):
@@ -37,24 +32,14 @@ class SILVAVariationalDropout(nn.Module):
         """Zero entries of ``x``, of any shape, and divide the others by ``1 - dropout``."""
         if not self.training or self.dropout == 0:
             return x
-        return x * self._mask(x)
+
+        def draw() -> Tensor:
+            return nn.functional.dropout(torch.ones_like(x), self.dropout)
+
+        return x * solve_mask(id(self), x.shape, draw)
 
     if TYPE_CHECKING:
         __call__ = forward
 
     def extra_repr(self) -> str:
         return f"dropout={self.dropout}"
-
-    def _mask(self, x: Tensor) -> Tensor:
-        scope = current_scope()
-        if torch.compiler.is_compiling():
-            return self._draw(x) if scope is None else scope.keep(id(self), lambda: self._draw(x))
-        ticket = (id(self), int(torch.randint(2**62, (), device="cpu")))
-        if scope is None:
-            replayed = _masks_by_ticket.get(ticket)
-            return self._draw(x) if replayed is None or replayed.shape != x.shape else replayed
-        mask = _masks_by_ticket[ticket] = scope.keep(id(self), lambda: self._draw(x))
-        return mask
-
-    def _draw(self, x: Tensor) -> Tensor:
-        return nn.functional.dropout(torch.ones_like(x), self.dropout)
