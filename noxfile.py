@@ -90,7 +90,8 @@ def sanitize(session: nox.Session) -> None:
     if not all(map(os.path.isabs, runtimes)):
         session.skip(f"{cxx} has no libasan")
 
-    package, flags = PACKAGES["silva-operators"], "-fsanitize=address -fno-omit-frame-pointer -g1"
+    # Unoptimised, the build is much quicker and no bad read is compiled away.
+    package, flags = PACKAGES["silva-operators"], "-fsanitize=address -O0 -g1"
     python = install_alone(session, package, flags, LD_PRELOAD=" ".join(runtimes))
     with zipfile.ZipFile(distributions.wheel(package, flags)) as wheel:
         libraries = [name for name in wheel.namelist() if Path(name).suffix in LIBRARY_SUFFIXES]

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from workspace import environments
+from workspace.bootstrap import executable
 from workspace.packages import DOMAIN_PREFIX, compiler, discover, resolve
 
 PACKAGES = discover()
@@ -19,6 +20,7 @@ EXTRAS = {extra: [name] for extra, name in DOMAINS.items()} | {
     "graph,train": [DOMAINS["graph"], "silva-train"],
     "all": list(PACKAGES),
 }
+TASKS = {"graph,train": {"graph"}, "all": {"graph", "images", "molecules"}}
 SOURCES = ["clone", "git", "wheels", "sdists"]
 QUICK = [
     ("clone", "graph,train", "compiler"),
@@ -76,6 +78,11 @@ def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, reque
     }
     for first, last in report["losses"].values():
         assert last < 0.5 * first
+    assert set(report["metrics"]) == TASKS.get(extra, set())
+    assert all(metrics["val"] for metrics in report["metrics"].values())
+    if extra == "train":
+        silva = executable(tmp_path / "env", "silva")
+        assert run(tmp_path, silva, "--help") == "installed tasks: none"
 
 
 def test_a_missing_sibling_is_an_error_and_not_a_download(clone, index, tmp_path, capfd):

@@ -1,8 +1,12 @@
 """Train a tiny model with each package that is installed, and print a JSON report."""
 
 import json
+import subprocess
+import sysconfig
+import tempfile
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 
@@ -50,6 +54,38 @@ def fit_molecular():
     return fit(model, x=NODES, edge_index=pairs, edge_attr=NODES // 6, batch=NODES // 2)
 
 
+def graph_data(folder):
+    return ["--dataset", "CLUSTER", "--graph-count", "12", "--hidden-dim", "8"]
+
+
+def image_data(folder):
+    from torchvision.io import write_png
+
+    for number in range(20):
+        picture = folder / "images" / ("dark", "light")[number % 2] / f"{number}.png"
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        pixels = torch.randint(128, (3, 8, 8)) + 128 * (number % 2)
+        write_png(pixels.to(torch.uint8), str(picture))
+    return [folder / "images"]
+
+
+def molecule_data(folder):
+    rows = [f"{'C' * length}O,{length / 2}" for length in range(1, 21)]
+    (folder / "alcohols.csv").write_text("\n".join(["smiles,y", *rows]))
+    return [folder / "alcohols.csv", "--target", "y", "--hidden-dim", "8"]
+
+
+def train_by_command(task):
+    """The metrics that one epoch of the installed ``silva train`` leaves behind."""
+    silva = Path(sysconfig.get_path("scripts"), "silva")
+    with tempfile.TemporaryDirectory() as name:
+        run = Path(name, "run")
+        data = TASKS[task](Path(name))
+        subprocess.run([silva, "train", task, *data, "--epochs", "1", "--out", run], check=True)
+        return json.loads((run / "metrics.json").read_text())
+
+
+TASKS = {"graph": graph_data, "images": image_data, "molecules": molecule_data}
 FITS = {
     "silva-operators": fit_layer,
     "silva-presets-graph": fit_graph,
@@ -60,10 +96,12 @@ FITS = {
 if __name__ == "__main__":
     torch.manual_seed(0)
     versions = {d.name: d.version for d in metadata.distributions() if d.name.startswith("silva")}
+    tasks = metadata.entry_points(group="silva.tasks").names if "silva-train" in versions else ()
     report = {
         "versions": versions,
         "backend": silva_operators.backend(),
         "has_torchvision": find_spec("torchvision") is not None,
         "losses": {name: FITS[name]() for name in FITS if name in versions},
+        "metrics": {task: train_by_command(task) for task in TASKS if task in tasks},
     }
     print(json.dumps(report))
