@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import SILVANetworkOutput, SILVAStack, Structure
-from silva_operators.arguments import check_choice, check_positive
-from silva_operators.heads import pool
-from silva_operators.stack import StackOutput
+from silva_operators.toolkit import StackOutput, check_choice, check_positive, pool, warn_unused
 from silva_presets_graph.inputs import GraphData, Task, read_graph
 from silva_solvers import SolverConfig
 
+TYPICAL_NODES = 32.0
 _SOLVER = SolverConfig(backward_mode="implicit", stop_mode="relative", tol=1e-4, backward_tol=1e-4)
 
 
@@ -32,6 +31,8 @@ class ContractiveNetwork(nn.Module):
         check_choice("task", task, get_args(Task))
         if not typical_nodes > 0:
             raise ValueError(f"typical_nodes={typical_nodes} is invalid; use a positive number.")
+        if task == "node" and typical_nodes != TYPICAL_NODES:
+            warn_unused("typical_nodes", typical_nodes, "on task='node'")
         self.task, self.typical_nodes, self.edge_weights = task, typical_nodes, edge_weights
 
     @property
@@ -58,11 +59,35 @@ class ContractiveNetwork(nn.Module):
         edge_index: Tensor | Structure | None = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
+        *,
+        return_state: Literal[True],
+        return_results: bool = False,
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | Structure | None = None,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        return_state: bool = False,
+        return_results: Literal[True],
+        num_graphs: int | None = None,
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor | GraphData,
+        edge_index: Tensor | Structure | None = None,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
         return_state: bool = False,
         return_results: bool = False,
         *,
         num_graphs: int | None = None,
-    ) -> SILVANetworkOutput: ...
+    ) -> Tensor | SILVANetworkOutput: ...
     def forward(
         self,
         x: Tensor | GraphData,

@@ -6,8 +6,8 @@ from typing import Unpack
 from torch import Tensor, nn
 
 from silva_operators import GraphLocal, SILVALayer, SILVAStack, Structure, build_mlp_head
-from silva_operators.stack import StackOutput
-from silva_presets_graph.contractive_network import ContractiveNetwork, solver_config
+from silva_operators.toolkit import StackOutput
+from silva_presets_graph.contractive_network import TYPICAL_NODES, ContractiveNetwork, solver_config
 from silva_presets_graph.encoders import FeatureEncoder
 from silva_presets_graph.inputs import Task
 from silva_solvers import SolverOptions
@@ -27,14 +27,14 @@ class SILVADiffusionNetwork(ContractiveNetwork):
         hidden_dim: The state's width.
         out_dim: The output's width.
         task: ``"node"`` for a row per node, ``"graph"`` for a row per graph.
-        contraction: :math:`c`, in (0, 1). A node's influence reaches about :math:`c / (1 - c)` hops.
+        contraction: :math:`c`, in (0, 1). A node is felt over about :math:`c / (1 - c)` hops.
         input_dropout: The share of features dropped in training.
-        dropout: The share of the stimulus, and of the head's input, dropped in training.
+        dropout: The head's dropout.
         normalize_input: Scale each row of ``x`` to length 1, as suits counts of words.
         edge_weights: Weight the edges by ``edge_weight``.
         head_hidden_dims: Widths of the head's hidden blocks.
-        typical_nodes: With ``task="graph"`` the head reads the nodes' mean, their maximum, and their
-            sum divided by this.
+        typical_nodes: With ``task="graph"`` the head reads the nodes' mean, their maximum, and
+            their sum divided by this.
         alpha: The solver's damping.
         **solver_options: Any :class:`SolverConfig` field. The defaults are implicit gradients and
             relative tolerances of 1e-4.
@@ -53,7 +53,7 @@ class SILVADiffusionNetwork(ContractiveNetwork):
         normalize_input: bool = False,
         edge_weights: bool = False,
         head_hidden_dims: Sequence[int] = (),
-        typical_nodes: float = 32.0,
+        typical_nodes: float = TYPICAL_NODES,
         alpha: float = 1.0,
         **solver_options: Unpack[SolverOptions],
     ) -> None:
@@ -64,7 +64,6 @@ class SILVADiffusionNetwork(ContractiveNetwork):
             in_dim,
             hidden_dim,
             input_dropout=input_dropout,
-            dropout=dropout,
             normalize_input=normalize_input,
             project=False,
         )

@@ -7,10 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from silva_operators import Structure
-from silva_operators.arguments import check_positive, check_probability
-from silva_operators.kernels.sparse import aggregate
+from silva_operators.toolkit import (
+    aggregate,
+    check_positive,
+    check_probability,
+    no_autocast,
+    opaque,
+)
 
 _WALKS_AT_ONCE = 256
+_LONGEST_RING = 10
 
 
 class FeatureEncoder(nn.Module):
@@ -79,59 +85,68 @@ class FeatureEncoder(nn.Module):
 
 
 def structural_encoding(
-    edge_index: Tensor, num_nodes: int, batch: Tensor | None = None, walk_steps: int = 8
+    edge_index: Tensor, num_nodes: int, batch: Tensor | None = None, ring_size: int = 8
 ) -> Tensor:
-    """Describe each node by the graph alone: its degree, and the cycles that pass through it.
+    """Describe each node by the graph alone: its degree, and the rings that pass through it.
 
-    Edge directions are ignored. The time is in proportion to ``walk_steps`` times the edges times
-    the nodes of the largest graph.
+    Rings are counted as the walks that return to the node and never step straight back, in either
+    direction once. That is the exact number of triangles and of squares, and 0 throughout a tree;
+    from length 5 a walk out to a smaller ring counts too. Directions, duplicate edges and loops are
+    ignored. The time goes with ``ring_size`` times the edges times the largest graph's nodes.
 
     Args:
         edge_index: (2, edges).
         num_nodes: The number of nodes.
         batch: (nodes,) each node's graph; it saves time and changes no value.
-        walk_steps: The number of walk lengths.
+        ring_size: The longest ring, from 3 to 10; 0 leaves rings out.
 
     Returns:
-        (nodes, 1 + walk_steps): ``log(1 + degree)``, then the probability that a random walk is
-        back at its start after 2, 3, ... steps.
+        (nodes, columns) float32: ``log(1 + count)`` of the neighbours, then of the rings of length
+        3, 4, ...
     """
     rows = edge_index.new_empty(num_nodes, 0)
-    return encode_structure(Structure(rows, edge_index, batch=batch), walk_steps)
+    return encode_structure(Structure(rows, edge_index, batch=batch), ring_size)
 
 
-def encode_structure(structure: Structure, walk_steps: int) -> Tensor:
-    """:func:`structural_encoding` for a structure that is already built."""
-    if walk_steps < 0:
-        raise ValueError(f"walk_steps={walk_steps} is invalid; use 0 or more.")
-    count, (source, target) = structure.num_nodes, structure.edge_index
+def encode_structure(structure: Structure, ring_size: int) -> Tensor:
+    """:func:`structural_encoding`, worked out once for each structure."""
+    width, batch = encoding_width(ring_size), structure.inputs()["batch"]
+    return structure.cached(f"rings {width}", lambda: _encode(structure.edge_index, batch, width))
+
+
+def encoding_width(ring_size: int) -> int:
+    """The columns of :func:`structural_encoding`."""
+    if ring_size not in (0, *range(3, _LONGEST_RING + 1)):
+        raise ValueError(f"ring_size={ring_size} is invalid; use 3 to {_LONGEST_RING}, or 0.")
+    return max(ring_size - 1, 1)
+
+
+@opaque(lambda _, batch, width: batch.new_empty(batch.shape[0], width, dtype=torch.float32))
+def _encode(edge_index: Tensor, batch: Tensor, width: int) -> Tensor:
+    count, (source, target) = len(batch), edge_index[:, edge_index[0] != edge_index[1]]
     pairs = torch.cat([source * count + target, target * count + source]).unique()
-    links = torch.stack([pairs // max(count, 1), pairs % max(count, 1)])
-    degree = links[0].bincount(minlength=count).float()
-    returns = degree.new_zeros(count, walk_steps)
-    if walk_steps and len(pairs):
-        with torch.autocast(degree.device.type, enabled=False):
-            _add_returns(returns, links, degree, structure.inputs()["batch"])
-    return torch.cat([degree.log1p()[:, None], returns], dim=1)
+    links = torch.stack([pairs // count, pairs % count])
+    counts = batch.new_zeros(count, width, dtype=torch.float32)
+    counts[:, 0] = links[0].bincount(minlength=count)
+    if width > 1 and len(pairs):
+        with no_autocast(counts):
+            _count_rings(counts, links, batch)
+    return counts.clamp(0, torch.finfo(counts.dtype).max).log1p()
 
 
-def _add_returns(returns: Tensor, links: Tensor, degree: Tensor, batch: Tensor) -> None:
-    r"""Fill in the diagonals of the powers of :math:`D^{-1/2} A D^{-1/2}`, which are the walk's.
-
-    That matrix is symmetric, so a walk of k steps out gives the returns after 2k - 1 and 2k.
-    """
-    adjacency = Structure(degree, links).adjacency()
-    weights = (degree[adjacency.source] * degree[adjacency.target]).rsqrt()[:, None]
+def _count_rings(counts: Tensor, links: Tensor, batch: Tensor) -> None:
+    """Fill in the diagonals of W[k] = A W[k-1] - (D - I) W[k-2], given the degrees in column 0."""
+    adjacency, degree = Structure(batch, links).adjacency(), counts[:, :1]
+    ones = counts.new_ones(adjacency.num_edges, 1)
     # No walk leaves its graph, so the n-th nodes of all graphs share a column.
-    sizes, order = batch.bincount(), batch.argsort(stable=True)
-    place = order.argsort() - (sizes.cumsum(0) - sizes)[batch]
+    sizes = batch.bincount()
+    place = batch.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[batch]
     for columns in torch.arange(int(sizes.max()), device=batch.device).split(_WALKS_AT_ONCE):
-        starts = ((place >= columns[0]) & (place <= columns[-1])).nonzero()[:, 0]
-        own = batch[starts], place[starts] - columns[0]
-        walks = [(place[:, None] == columns).to(weights.dtype)]
-        for length in range(2, returns.shape[1] + 2):
-            if length == 2 or length % 2:
-                walks = [walks[-1], aggregate(weights, walks[-1][:, None], adjacency)[:, 0]]
-            product = walks[1] * walks[1 - length % 2]
-            totals = product.new_zeros(len(sizes), len(columns)).index_add_(0, batch, product)
-            returns[starts, length - 2] = totals[own]
+        walks = (place[:, None] == columns).to(counts.dtype)
+        starts, own = walks.nonzero(as_tuple=True)
+        before = torch.zeros_like(walks)
+        for length in range(1, counts.shape[1] + 2):
+            longer = aggregate(ones, walks[:, None], adjacency)[:, 0]
+            before, walks = walks, longer.addcmul_(before, degree - int(length > 2), value=-1)
+            if length > 2:
+                counts[starts, length - 2] = walks[starts, own] / 2

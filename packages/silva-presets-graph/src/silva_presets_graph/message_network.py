@@ -1,5 +1,6 @@
 """A general graph network: residual blocks, each around a contractive equilibrium."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Unpack
 
@@ -7,15 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from silva_operators import Context, GraphLocal, SILVALayer, SILVAStack, Structure, build_mlp_head
-from silva_operators.arguments import check_positive
-from silva_operators.stack import StackOutput
-from silva_presets_graph.contractive_network import ContractiveNetwork, solver_config
-from silva_presets_graph.encoders import FeatureEncoder, encode_structure
+from silva_operators.toolkit import StackOutput, check_positive
+from silva_presets_graph.contractive_network import TYPICAL_NODES, ContractiveNetwork, solver_config
+from silva_presets_graph.encoders import FeatureEncoder, encode_structure, encoding_width
 from silva_presets_graph.inputs import Task
 from silva_solvers import SolverOptions
-
-# Return probabilities are mostly below 0.25; this brings them to the scale of other features.
-_WALK_GAIN = 4.0
 
 
 class SILVAMessageNetwork(ContractiveNetwork):
@@ -24,7 +21,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
     A node starts as :math:`h`, from its features and its :func:`structural_encoding`. Each block
     adds :math:`W_o z` to it, where :math:`z` is the equilibrium of
 
-    .. math:: z = \mathrm{ReLU}\big(S[u,\ \bar A u,\ A u / d] + \bar A z W + W_g\,\mathrm{mean}(z)\big)
+    .. math::
+        z = \mathrm{ReLU}\big(S[u,\ \bar A u,\ A u / d] + \bar A z W + W_g\,\mathrm{mean}(z)\big)
 
     :math:`u` is the LayerNorm of :math:`h`, :math:`\bar A` averages over neighbours and :math:`A`
     sums. The two terms in :math:`z` are scaled so that the field is contractive for any weights. A
@@ -37,7 +35,7 @@ class SILVAMessageNetwork(ContractiveNetwork):
         task: ``"node"`` for a row per node, ``"graph"`` for a row per graph.
         num_layers: The number of blocks.
         contraction: The bound on each field's gain, in (0, 1).
-        walk_steps: As in :func:`structural_encoding`; 0 keeps the degree alone.
+        ring_size: As in :func:`structural_encoding`; 0 keeps the degree alone.
         contrast: Also give :math:`S` the neighbours' mean standardised over each graph, which
             brings out faint differences between the communities of a dense graph.
         directed: Also give :math:`S` the mean and sum over outgoing edges.
@@ -47,8 +45,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
         edge_weights: Weight the edges by ``edge_weight``.
         head_hidden_dims: Widths of the head's hidden blocks; by default one of ``hidden_dim``.
         typical_degree: :math:`d`.
-        typical_nodes: With ``task="graph"`` the head reads the nodes' mean, their maximum, and their
-            sum divided by this.
+        typical_nodes: With ``task="graph"`` the head reads the nodes' mean, their maximum, and
+            their sum divided by this.
         alpha: The solver's damping.
         **solver_options: Any :class:`SolverConfig` field. The defaults are implicit gradients and
             relative tolerances of 1e-4.
@@ -63,7 +61,7 @@ class SILVAMessageNetwork(ContractiveNetwork):
         task: Task = "node",
         num_layers: int = 2,
         contraction: float = 0.7,
-        walk_steps: int = 0,
+        ring_size: int = 0,
         contrast: bool = False,
         directed: bool = False,
         input_dropout: float = 0.0,
@@ -72,18 +70,18 @@ class SILVAMessageNetwork(ContractiveNetwork):
         edge_weights: bool = False,
         head_hidden_dims: Sequence[int] | None = None,
         typical_degree: float = 8.0,
-        typical_nodes: float = 32.0,
+        typical_nodes: float = TYPICAL_NODES,
         alpha: float = 1.0,
         **solver_options: Unpack[SolverOptions],
     ) -> None:
         super().__init__(task, typical_nodes, edge_weights)
         check_positive(num_layers=num_layers)
-        if walk_steps < 0 or not typical_degree > 0 or contraction is None:
+        if not typical_degree > 0 or contraction is None:
             raise ValueError(
-                f"walk_steps={walk_steps} must be 0 or more, typical_degree={typical_degree} above "
-                f"0, and contraction={contraction} in (0, 1)."
+                f"typical_degree={typical_degree} must be above 0, and contraction={contraction} "
+                "in (0, 1)."
             )
-        self.walk_steps, self.typical_degree = walk_steps, typical_degree
+        self.ring_size, self.typical_degree = ring_size, typical_degree
         self.contrast, self.directed = contrast, directed
         self.encoder = FeatureEncoder(
             in_dim,
@@ -92,7 +90,7 @@ class SILVAMessageNetwork(ContractiveNetwork):
             dropout=dropout,
             normalize_input=normalize_input,
         )
-        self.structure_encoder = nn.Linear(1 + walk_steps, hidden_dim, bias=False)
+        self.structure_encoder = nn.Linear(encoding_width(ring_size), hidden_dim, bias=False)
         self.gathers = nn.ModuleList(
             GraphLocal(hidden_dim, aggregation=kind, edge_weights=edge_weights, project=False)
             for kind in ("mean", "sum")
@@ -134,10 +132,11 @@ class SILVAMessageNetwork(ContractiveNetwork):
 
     def _places(self, structure: Structure) -> Tensor:
         """The structural encoding, brought to about unit scale."""
-        steps = self.walk_steps
-        encoding = structure.cached(f"walks {steps}", lambda: encode_structure(structure, steps))
-        degree = encoding[:, :1] - encoding.new_tensor(self.typical_degree).log1p()
-        places = torch.cat([degree, _WALK_GAIN * encoding[:, 1:]], dim=1)
+        encoding = encode_structure(structure, self.ring_size)
+        # The logarithm of the number of walks grows with their length times that of the degree.
+        growth = torch.arange(encoding.shape[1], device=encoding.device)[1:]
+        rings = encoding[:, 1:] / (growth * math.log(self.typical_degree) / 2).clamp(min=1)
+        places = torch.cat([encoding[:, :1] - math.log1p(self.typical_degree), rings], dim=1)
         return places.to(self.structure_encoder.weight.dtype)
 
     def _bind_views(self, structure: Structure, like: Tensor) -> Callable[[Tensor], Tensor]:

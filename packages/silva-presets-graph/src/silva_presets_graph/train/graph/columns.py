@@ -67,8 +67,8 @@ def choose_features(
     for column in (*asked, *codes):
         if column in (*taken, *ignored):
             raise UserError(
-                f"{column!r} of {table.source} is an id, graph, target, split or ignored column, so "
-                "it cannot be a feature; take it out of --features and --categorical"
+                f"{column!r} of {table.source} is an id, graph, target, split or ignored column, "
+                "so it cannot be a feature; take it out of --features and --categorical"
             )
     features: dict[str, list[str] | None] = {}
     answers = {target: table.texts(target) for target in targets}
@@ -126,7 +126,7 @@ def _holds_numbers(table: Table, column: str, texts: Sequence[str]) -> bool:
 
 
 def _category(text: str) -> str:
-    """One spelling for ``Red`` and ``red``, and for ``3`` and ``3.0``. Single letters stay apart."""
+    """One spelling for ``Red`` and ``red``, and for ``3`` and ``3.0``. Lone letters stay apart."""
     whole = text.removesuffix(".0")
     return whole if whole.isdigit() or len(text) == 1 else " ".join(text.casefold().split())
 

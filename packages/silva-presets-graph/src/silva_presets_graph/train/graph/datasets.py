@@ -88,10 +88,10 @@ def read_labelled_set(options: TrainOptions, seed: int) -> LabelledGraphs:
     objective, split = named.objective, named.split
     labels = objective.labels(named.y)
     if split is None:
-        fractions = options.split_fractions
+        fractions = options.fractions
         split = draw_split(named.graphs, named.level, objective, labels, seed, fractions)
     else:
-        refuse_fractions(options.split_fractions, named.name)
+        refuse_fractions(options.fractions, named.name)
     return LabelledGraphs(
         graphs=named.graphs,
         rows=named.rows,

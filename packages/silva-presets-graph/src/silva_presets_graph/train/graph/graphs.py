@@ -42,17 +42,23 @@ class Inputs:
     def with_features(self, x: Tensor) -> Self:
         """The same graphs, which share their structure, with other features."""
         other = dataclasses.replace(self, x=x)
-        vars(other)["structure"] = self.structure
+        vars(other).update(structure=self.structure, _moved=self._moved)
         return other
 
-    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
-        """Move the tensors, and convert those of floating point."""
-        moved: dict[str, Any] = {
-            name: value.to(device, dtype if value.is_floating_point() else value.dtype)
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor)
-        }
-        return dataclasses.replace(self, **moved)
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Inputs":
+        """Move the tensors and convert those of floating point; the edges only the first time."""
+        if (device, dtype) not in self._moved:
+            moved: dict[str, Any] = {
+                name: value.to(device, dtype if value.is_floating_point() else value.dtype)
+                for name, value in vars(self).items()
+                if isinstance(value, Tensor)
+            }
+            self._moved[device, dtype] = dataclasses.replace(self, **moved)
+        return self._moved[device, dtype].with_features(self.x.to(device, dtype))
+
+    @cached_property
+    def _moved(self) -> dict[tuple[torch.device, torch.dtype], "Inputs"]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,7 @@ class LabelledGraphs:
         labels: (units, targets), NaN where there is none.
         split: Of the units.
         source: JSON-ready; how to read new data in the same way.
+        indicators: How many of the features stand for a column's categories.
         bad_rows: What was left out.
         ids: The nodes' names, if they have any and there is one graph.
     """
@@ -141,6 +148,7 @@ class LabelledGraphs:
     labels: Tensor
     split: Split
     source: Mapping[str, Any]
+    indicators: int = 0
     bad_rows: Sequence[BadRow] = ()
     ids: Sequence[str] | None = None
 
@@ -156,8 +164,15 @@ def is_one_batch(graphs: GraphSet, level: Task) -> bool:
 
 
 def training_nodes(graphs: GraphSet, level: Task, split: Split) -> Tensor:
-    """(nodes,) whether training sees a node's features, so that statistics may come from it."""
-    return torch.isin(graphs.graph_of_node, graph_of_unit(graphs, level)[split.train])
+    """(nodes,) whether training sees a node's features, so that statistics may come from it.
+
+    It does not see a node without label or edges, as a spreadsheet's row of totals is.
+    """
+    seen = torch.isin(graphs.graph_of_node, graph_of_unit(graphs, level)[split.train])
+    if is_one_batch(graphs, level):
+        linked = graphs.join(range(len(graphs))).edge_index.flatten().bincount(minlength=len(seen))
+        seen &= linked.index_fill(0, torch.tensor(split.train, dtype=torch.long), 1) > 0
+    return seen
 
 
 def draw_split(
@@ -183,6 +198,6 @@ def draw_split(
 
 
 def refuse_fractions(fractions: Fractions | None, splitter: str) -> None:
-    """Refuse ``--split-fractions`` for data that bring their own split."""
+    """Refuse ``--fractions`` for data that bring their own split."""
     if fractions is not None:
-        raise UserError(f"--split-fractions has no effect, as {splitter} gives the split; drop it")
+        raise UserError(f"--fractions has no effect, as {splitter} gives the split; drop it")

@@ -76,8 +76,8 @@ def recall_labels(saved: Mapping[str, Any], ids: Sequence[str], inputs: Inputs) 
     if found < 0.75 * len(wanted):
         raise UserError(
             f"the run predicts from the labelled nodes of its own graph, but only {found} of "
-            f"{len(wanted)} are here with their edges; pass that graph with the new nodes added, or "
-            "train again with --no-known-labels"
+            f"{len(wanted)} are here with their edges; pass that graph with the new nodes added, "
+            "or train again with --no-known-labels"
         )
     blank = [None] * len(next(iter(saved.values()))["labels"])
     rows = (saved[name]["labels"] if name in saved else blank for name in ids)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from silva_presets_graph.inputs import Task
 from silva_presets_graph.train.graph.columns import choose_features, is_split, named_in
 from silva_presets_graph.train.graph.graphs import (
+    FEWEST_TO_BATCH,
     LabelledGraphs,
     draw_split,
     refuse_fractions,
@@ -17,7 +18,8 @@ from silva_presets_graph.train.graph.graphs import (
 )
 from silva_presets_graph.train.graph.options import TrainOptions
 from silva_presets_graph.train.graph.tables import Tables
-from silva_train import BadRow, Table, UserError, candidates, parse_targets, supplied_split
+from silva_train import BadRow, Split, Table, UserError, candidates, parse_targets, supplied_split
+from silva_train.data.layout import fold
 
 _log = logging.getLogger("silva_train")
 
@@ -40,22 +42,26 @@ def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
     labels, bad_rows = targets.values, _listed(units, targets.errors)
     labelled = targets.labelled
     if found := _find_split(both, options):
-        refuse_fractions(options.split_fractions, f"the column {found[1]!r}")
+        refuse_fractions(options.fractions, f"the column {found[1]!r}")
         marks = _per_unit(tables, found[0], level, [found[1]])
         split, unknown = supplied_split(marks, found[1], labelled, seed)
         bad_rows += _listed(marks, unknown)
     else:
-        fractions = options.split_fractions
+        fractions = options.fractions
         split = draw_split(tables.graphs, level, targets.objective, labels, seed, fractions)
 
     seen = training_nodes(tables.graphs, level, split)
     jobs = [*reserved, *filter(None, [layout.graph_column, found and found[1]])]
 
+    taken = named_in(nodes.table, [*jobs, *options.ignore, *filter(None, [layout.id_column])])
+
     def features_of(table: Table, key: str | None, rows: Tensor) -> dict[str, Sequence[str] | None]:
-        taken = named_in(table, [*jobs, key or table.columns[-1]])
-        return dict(choose_features(table, taken, named_in(table, options.target), rows, options))
+        own = named_in(table, [*jobs, key or table.columns[-1]])
+        return dict(choose_features(table, own, named_in(table, options.target), rows, options))
 
     node_features = features_of(nodes.table, layout.id_column, torch.tensor(nodes.rows)[seen])
+    if layout.graph_column is None and not options.features:
+        _refuse_unnamed_graphs(tables, [name for name in nodes.table.columns if name not in taken])
     graph_features = {}
     if graph_table is not None:
         own = torch.tensor(tables.graph_rows)[tables.graphs.graph_of_node[seen].unique()]
@@ -76,6 +82,10 @@ def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
             "node_features": node_features,
             "graph_features": graph_features,
         },
+        indicators=sum(
+            len(categories or ())
+            for categories in (*node_features.values(), *graph_features.values())
+        ),
         bad_rows=list(dict.fromkeys([*shown.bad_rows(rows.errors), *bad_rows, *tables.bad_edges])),
         ids=None if layout.graph_column else [name for _, name in nodes.keys],
     )
@@ -91,15 +101,34 @@ def _check_names(options: TrainOptions, tables: Sequence[Table], of_edges: Seque
         ("--categorical", options.categorical, columns),
         ("--ignore", options.ignore, [*columns, *of_edges]),
     ):
-        headers = [Table(source="", columns=[column], rows=[], lines=[]) for column in known]
+        folded = set(map(fold, known))
         for name in names:
-            whole = any(header.find(name) for header in headers)
-            for part in [] if whole else name.split(","):
-                if not any(header.find(part) for header in headers):
+            for part in [] if fold(name) in folded else name.split(","):
+                if fold(part) not in folded:
                     sources = " or ".join(table.source for table in tables)
                     raise UserError(
-                        f"{flag} {part!r} is no column of {sources}; {candidates(part, known)}"
+                        f"{flag} {part!r} is no column of {sources}; "
+                        f"{candidates(part, dict.fromkeys(known))}"
                     )
+
+
+def _refuse_unnamed_graphs(tables: Tables, columns: Iterable[str]) -> None:
+    """A column that names each node's graph would, as a feature, give away the graph's label."""
+    table, rows = tables.nodes.table, tables.nodes.rows
+    ends = [
+        (table.rows[rows[a]], table.rows[rows[b]]) for a, b in tables.graphs.edges[0].T.tolist()
+    ]
+    positions = {name: position for position, name in enumerate(table.columns)}
+    for column in columns:
+        at = positions[column]
+        if all(first[at] == second[at] for first, second in ends):
+            count = len({first[at] for first, _ in ends})
+            if count >= FEWEST_TO_BATCH:
+                raise UserError(
+                    f"column {column!r} of {table.source} divides the nodes into {count} groups "
+                    "that no edge joins; if they are separate graphs pass it as --graph-column, "
+                    "and otherwise list it in --ignore or --features"
+                )
 
 
 def _find_level(tables: Tables, holder: Table, options: TrainOptions) -> Task:
@@ -131,7 +160,7 @@ def _find_level(tables: Tables, holder: Table, options: TrainOptions) -> Task:
 def _per_unit(tables: Tables, table: Table, level: Task, columns: Sequence[str]) -> Table:
     """The table with one row for each node or graph; a blank one for a graph that it lacks."""
     owners = tables.graphs.graph_of_node.tolist()
-    if table is tables.graph_table:
+    if tables.graph_table is not None and table.lines is tables.graph_table.lines:
         rows = list(
             tables.graph_rows if level == "graph" else (tables.graph_rows[g] for g in owners)
         )
@@ -151,8 +180,8 @@ def _per_unit(tables: Tables, table: Table, level: Task, columns: Sequence[str])
         elif cells[first] != cells[row]:
             raise UserError(
                 f"{table.where(row)} has {', '.join(columns)} {', '.join(cells[row])!r}, but line "
-                f"{table.lines[first]} of the same graph has {', '.join(cells[first])!r}; make them "
-                "agree, or pass --level node"
+                f"{table.lines[first]} of the same graph has {', '.join(cells[first])!r}; make "
+                "them agree, or pass --level node"
             )
     return table.select(chosen.values())
 
@@ -174,7 +203,22 @@ def _find_split(tables: Sequence[Table], options: TrainOptions) -> tuple[Table, 
         raise UserError(f"the columns {names} each hold a split; choose one with --split-column")
     if found:
         _log.info("Splitting by the column %r; --ignore it for a random split", found[0][1])
-    return found[0] if found else None
+    masks = (_from_masks(table, options.ignore) for table in tables)
+    return found[0] if found else next(filter(None, masks), None)
+
+
+def _from_masks(table: Table, ignore: Sequence[str]) -> tuple[Table, str] | None:
+    """The split that ``train_mask``, ``val_mask`` and ``test_mask`` columns stand for."""
+    if table.find("train_mask") in (None, *named_in(table, ignore)):
+        return None
+    _log.info("Splitting by the mask columns; --ignore train_mask for a random split")
+    marks: list[list[str]] = [[] for _ in table.rows]
+    for part in Split._fields:
+        if column := table.find(f"{part}_mask"):
+            for mark, text in zip(marks, table.texts(column), strict=True):
+                mark += [part] * (text.casefold() in ("1", "1.0", "true", "yes"))
+    rows = [[" and ".join(mark)] for mark in marks]
+    return dataclasses.replace(table, columns=["mask"], rows=rows), "mask"
 
 
 def _listed(table: Table, errors: dict[int, str]) -> list[BadRow]:

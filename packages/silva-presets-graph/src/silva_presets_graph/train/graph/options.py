@@ -9,7 +9,7 @@ from silva_train import TargetKind, UserError, option
 from silva_train.options import flag
 
 _OF_NAMED_SETS = ("dataset", "root", "download", "graph_count")
-_OF_BOTH = ("split_fractions",)
+_OF_BOTH = ("fractions",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class TrainOptions(PredictOptions):
     objective: TargetKind = option("auto", "how to read the targets")
     level: Literal["auto", "node", "graph"] = option("auto", "what the targets describe")
     split_column: str | None = option(None, "a column of train, val and test")
-    split_fractions: tuple[float, float, float] | None = option(
+    fractions: tuple[float, float, float] | None = option(
         None, "shares of a random split, where the data bring none (default: 0.8 0.1 0.1)"
     )
     directed: bool = option(False, "edges run only from source to target")

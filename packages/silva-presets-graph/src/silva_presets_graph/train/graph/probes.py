@@ -38,7 +38,7 @@ class Evidence:
 
 
 def weigh_evidence(
-    inputs: Inputs, objective: Objective, labels: Tensor, words: bool, walk_steps: int
+    inputs: Inputs, objective: Objective, labels: Tensor, words: bool, ring_size: int
 ) -> Evidence:
     """Probe a graph, given (nodes, targets) labels that are NaN for its test nodes."""
     labelled = (~labels.isnan()).any(dim=1).nonzero()[:, 0]
@@ -46,7 +46,7 @@ def weigh_evidence(
     nodes = labelled[:_MOST_NODES]
     x = functional.normalize(inputs.x.to_dense()) if words else inputs.x.to_dense()
     own, near, diffused = _kernels(x, inputs, nodes)
-    places = encode_structure(inputs.structure, walk_steps)[nodes]
+    places = encode_structure(inputs.structure, ring_size)[nodes]
     place = _linear((places - places.mean(dim=0)) / (places.std(dim=0, correction=0) + 1e-3))
     apart = [own + near, *map(_radial, (own, own + near, place, own + near + place))]
 

@@ -18,7 +18,7 @@ MODELS = {
 }
 
 _WIDTH = 64
-_STEPS = 1500
+_STEPS = 800
 _DENSE_DEGREE = 15
 
 
@@ -36,7 +36,7 @@ class Facts:
         weighted: Whether edges have weights.
         directed: Whether they have directions.
         balanced: Whether the score is the mean recall of the classes.
-        walk_steps: The length of structural encoding that is affordable.
+        ring_size: The longest ring that it is affordable to count.
         typical_degree: The mean degree.
         typical_nodes: The mean number of nodes in a graph.
     """
@@ -50,7 +50,7 @@ class Facts:
     weighted: bool
     directed: bool
     balanced: bool
-    walk_steps: int
+    ring_size: int
     typical_degree: float
     typical_nodes: float
 
@@ -77,25 +77,27 @@ def _diffusion(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
     options = {"contraction": 0.9, "solver": "anderson"}
     if facts.batched:
         return options | {"input_dropout": 0.0, "dropout": 0.1}, _in_batches(facts)
-    training = TrainingConfig(epochs=400, patience=100, lr=0.01, weight_decay=2.5e-3)
+    training = TrainingConfig(
+        epochs=250, patience=100, lr=0.01, weight_decay=2.5e-3, average_decay=0.95
+    )
     if facts.words:
-        return options | {"input_dropout": 0.8}, training
+        return options | {"input_dropout": 0.8, "dropout": 0.8}, training
     return options | {"input_dropout": 0.0, "dropout": 0.2}, replace(training, weight_decay=2e-4)
 
 
 def _message(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
     options: dict[str, Any] = {
-        "walk_steps": facts.walk_steps,
+        "ring_size": facts.ring_size,
         "typical_degree": facts.typical_degree,
     }
     if not facts.batched:
         options |= {"dropout": 0.3, "input_dropout": 0.5 if facts.words else 0.0}
         return options, TrainingConfig(epochs=300, patience=60, lr=0.005, weight_decay=5e-4)
     if facts.level == "node" and facts.typical_degree > _DENSE_DEGREE:
-        # Walks return too seldom in a dense graph to be worth their cost.
-        options |= {"num_layers": 4, "contrast": True, "walk_steps": 0}
+        # In a dense graph every node is on many rings, and counting them is dear.
+        options |= {"num_layers": 4, "contrast": True, "ring_size": 0}
         return options, _in_batches(facts)
-    return options | {"num_layers": 3}, _in_batches(facts)
+    return options, _in_batches(facts)
 
 
 def _paper(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
@@ -111,7 +113,7 @@ def _paper(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
 def _in_batches(facts: Facts) -> TrainingConfig:
     """About the same number of steps for any small set, and several epochs for a large one."""
     size = 16 if facts.batched < 2000 else 32
-    epochs = min(max(round(_STEPS / math.ceil(facts.batched / size)), 10), 150)
+    epochs = min(max(round(_STEPS / math.ceil(facts.batched / size)), 10), 80)
     return TrainingConfig(
         epochs=epochs,
         patience=max(epochs // 2, 10),

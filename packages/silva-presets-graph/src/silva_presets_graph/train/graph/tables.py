@@ -111,7 +111,7 @@ class Tables:
         if is_new and (unused := [name for name in edges.columns if name not in (*taken, *ends)]):
             _log.warning("%s: not reading %s; see --weight-column", edges.source, unused)
         if not options.nodes:
-            table = _nodes_in(edges, ends, graph_column)
+            table = topology.nodes_in(edges, ends, graph_column)
         own_ids = id_column if options.nodes and id_column else table.columns[-1]
         nodes = topology.number_nodes(table, own_ids, graph_column)
 
@@ -136,7 +136,9 @@ class Tables:
             nodes=nodes,
             graph_table=graph_table,
             graph_rows=_graph_rows(graph_table, name_column, list(sizes)),
-            graphs=_divide(list(sizes.values()), pairs, weights / scale if weight else None),
+            graphs=topology.divide(
+                list(sizes.values()), pairs, weights / scale if weight else None
+            ),
             edge_columns=edges.columns,
             bad_edges=bad_edges,
         )
@@ -219,23 +221,6 @@ def _find_ids(table: Table, known: str | None, taken: Sequence[str | None]) -> s
     return named if named and named in free and is_doubtful else free[0]
 
 
-def _nodes_in(edges: Table, ends: Sequence[str], graph_column: str | None) -> Table:
-    """A table of the nodes that the edges mention."""
-    assert graph_column is not None
-    lines: dict[topology.Key, int] = {}
-    cells = zip(edges.texts(graph_column), *map(edges.texts, ends), strict=True)
-    for row, (graph, *ids) in enumerate(cells):
-        for name in ids:
-            if name and row not in edges.errors:
-                lines.setdefault((graph, name), edges.lines[row])
-    return Table(
-        source=edges.source,
-        columns=[graph_column, ends[0]],
-        rows=list(lines),
-        lines=list(lines.values()),
-    )
-
-
 def _graph_rows(table: Table | None, column: str | None, names: Sequence[str]) -> list[int]:
     rows: dict[str, int] = {}
     if table is not None and column is not None:
@@ -251,15 +236,6 @@ def _graph_rows(table: Table | None, column: str | None, names: Sequence[str]) -
                 f"{names[0]!r}; put the graphs' names in its first column"
             )
     return [rows.get(name, -1) for name in names]
-
-
-def _divide(sizes: list[int], pairs: Tensor, weights: Tensor | None) -> GraphSet:
-    """Deal edges, which are sorted by source, to their graphs."""
-    starts = torch.tensor([0, *sizes]).cumsum(0)
-    counts = torch.searchsorted(pairs[0].contiguous(), starts).diff().tolist()
-    edges = [part - start for part, start in zip(pairs.split(counts, 1), starts, strict=False)]
-    parts = None if weights is None else weights.float().split(counts)
-    return GraphSet(torch.empty(sum(sizes), 0), sizes, edges, parts)
 
 
 def _inverse(rows: Sequence[int], count: int) -> Tensor:

@@ -34,10 +34,10 @@ from silva_train.options import to_plain
 from silva_train.task import Samples
 
 _TEST_CHUNK = 64
-_WALK_STEPS = 8
+_RING_SIZE = 8
 _FEW_LABELS = 50  # for each class
 # Edges times nodes, for a graph that is encoded once and for one that is encoded in every batch.
-_WALK_BUDGETS = {True: 5e8, False: 2e6}
+_RING_BUDGETS = {True: 5e8, False: 2e6}
 
 _log = logging.getLogger("silva_train")
 
@@ -56,7 +56,9 @@ class GraphTask:
         if not (split.train and split.val):
             raise UserError("no usable labelled row is left to train or validate; check the split")
         objective = data.objective.fitted(data.labels[split.train])
-        scaling = Scaling.fit(data.graphs.x[training_nodes(data.graphs, level, split)])
+        scaling = Scaling.fit(
+            data.graphs.x[training_nodes(data.graphs, level, split)], data.indicators
+        )
         graphs = dataclasses.replace(data.graphs, x=scaling(data.graphs.x))
         labels = torch.stack([only(data.labels, part) for part in split])
         facts = _measure(graphs, data, scaling, options)
@@ -168,7 +170,7 @@ def _measure(
         weighted=graphs.weights is not None,
         directed=options.directed,
         balanced=data.source.get("dataset") == CLUSTER,
-        walk_steps=_WALK_STEPS if work <= _WALK_BUDGETS[is_whole] and not scaling.words else 0,
+        ring_size=_RING_SIZE if work <= _RING_BUDGETS[is_whole] and not scaling.words else 0,
         typical_degree=round(max(edges / nodes, 1.0), 1),
         typical_nodes=round(nodes / len(graphs), 1),
     )
@@ -183,7 +185,7 @@ def _probe(
     trained: int,
 ) -> tuple[Facts, bool]:
     """Decide whether to smooth the features, and whether to add the labels of other nodes."""
-    found = weigh_evidence(inputs, objective, labels, facts.words, facts.walk_steps)
+    found = weigh_evidence(inputs, objective, labels, facts.words, facts.ring_size)
     _log.debug("%s", found)
     # The probes also fit the validation labels, which flatters the freer model where few train.
     margin = 0.1 if trained < _FEW_LABELS * facts.out_dim else 0.02

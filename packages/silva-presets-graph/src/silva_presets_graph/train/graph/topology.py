@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from silva_presets_graph.train.graph.columns import is_unnamed
+from silva_presets_graph.train.graph.graphs import GraphSet
 from silva_train import BadRow, Table, UserError, candidates, read_table
 
 Key = tuple[str, str]
@@ -50,8 +51,8 @@ def number_nodes(table: Table, id_column: str, graph_column: str | None) -> Node
             errors[row] = f"{graph_column if key[1] else id_column} is blank"
         elif found.setdefault(key, row) != row:
             raise UserError(
-                f"{table.where(row)} repeats the id {key[1]!r} of line {table.lines[found[key]]} in "
-                f"column {id_column!r}; give each node one row, or choose --id-column or "
+                f"{table.where(row)} repeats the id {key[1]!r} of line {table.lines[found[key]]} "
+                f"in column {id_column!r}; give each node one row, or choose --id-column or "
                 f"--graph-column among {', '.join(map(repr, table.columns[:12]))}"
             )
     if not found:
@@ -69,8 +70,12 @@ def read_edge_table(path: Path, ids: set[str], expect: Sequence[str]) -> Table:
             "separated by commas, semicolons or tabs"
         )
     first, second = table.columns[:2]
-    has_header = not ({first, second} <= ids or (first.isdigit() and second.isdigit()))
-    return table if has_header else read_table(path, header=False)
+    # A data frame whose columns have no names is saved with the header 0,1.
+    are_numbers = first.isdigit() and second.isdigit() and (first, second) != ("0", "1")
+    if not (are_numbers or {first, second} <= ids):
+        return table
+    _log.warning("%s has no header, so %s,%s is read as an edge", table.source, first, second)
+    return read_table(path, header=False)
 
 
 def find_ends(
@@ -144,6 +149,32 @@ def merge_edges(
             "" if directed else "; pass --directed if the two directions differ",
         )
     return torch.stack([codes // num_nodes, codes % num_nodes]), means
+
+
+def nodes_in(edges: Table, ends: Sequence[str], graph_column: str | None) -> Table:
+    """A table of the nodes that the edges mention."""
+    assert graph_column is not None
+    lines: dict[Key, int] = {}
+    cells = zip(edges.texts(graph_column), *map(edges.texts, ends), strict=True)
+    for row, (graph, *ids) in enumerate(cells):
+        for name in ids:
+            if name and row not in edges.errors:
+                lines.setdefault((graph, name), edges.lines[row])
+    return Table(
+        source=edges.source,
+        columns=[graph_column, ends[0]],
+        rows=list(lines),
+        lines=list(lines.values()),
+    )
+
+
+def divide(sizes: list[int], pairs: Tensor, weights: Tensor | None) -> GraphSet:
+    """Deal edges, which are sorted by source, to their graphs."""
+    starts = torch.tensor([0, *sizes]).cumsum(0)
+    counts = torch.searchsorted(pairs[0].contiguous(), starts).diff().tolist()
+    edges = [part - start for part, start in zip(pairs.split(counts, 1), starts, strict=False)]
+    parts = None if weights is None else weights.float().split(counts)
+    return GraphSet(torch.empty(sum(sizes), 0), sizes, edges, parts)
 
 
 def _refuse_end(where: str, key: Key, known: Sequence[Key], nodes: Nodes) -> NoReturn:
