@@ -80,7 +80,9 @@ def test_operator(name, options, takes):
 @pytest.mark.parametrize("graph_mode", ["GAT", "graph_attention", "mean", "graph", "none"])
 def test_preset_modes(sizes, graph_mode, attention_mode):
     x, inputs = graphs(sizes, 5)
-    options = {"graph_mode": graph_mode, "attention_mode": attention_mode, "k_neighbors": 4}
+    options = {"graph_mode": graph_mode, "attention_mode": attention_mode}
+    if attention_mode == "topk":
+        options["k_neighbors"] = 4
     pair = [package.SILVAGraphPresetNetwork(5, 16, 3, **options) for package in (presets, peer)]
     assert_same(*pair, x, **inputs)
 

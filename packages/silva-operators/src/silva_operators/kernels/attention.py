@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from silva_operators.kernels.adjacency import Adjacency
-from silva_operators.kernels.dispatch import fuse
+from silva_operators.kernels.dispatch import Gradients, fuse
 from silva_operators.kernels.library import call
+from silva_operators.kernels.product import product, transposed_product
 from silva_operators.kernels.sparse import aggregate
 
 _CACHE_LINE = 16
@@ -144,11 +145,6 @@ class _Pass:
         return out
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """A matrix product that autocast leaves alone."""
-    return torch.mm(left, right, out=left.new_empty(left.shape[0], right.shape[1]))
-
-
 def _graph_attention_forward(
     y: Tensor,
     projection: Tensor,
@@ -181,24 +177,22 @@ def _graph_attention_backward(
     heads: int,
     value_width: int,
     slope: float,
-) -> list[Tensor]:
+) -> Gradients:
     run = _Pass(y, projection, edge_scores, features, rows, table, heads, value_width, slope)
-    grad_output = None
-    if output is not None:
-        grad_output = product(run.sums().T, grad)
-        grad = product(grad, output.T)
+    grad_sums = grad if output is None else product(grad, output.T)
     grad_nodes = torch.zeros_like(run.nodes)
     grad_shared = None if value_width else torch.zeros_like(y)
     grad_scores = None if edge_scores is None else torch.empty_like(edge_scores)
     grad_features = None if features is None else torch.zeros_like(features)
     results = (grad_nodes, grad_shared, grad_scores, grad_features)
     scratch = y.new_empty(table.shape[1], 8)
-    call("attention_backward", y.dtype, *run.arguments, columns, grad, scratch, *results)
+    call("attention_backward", y.dtype, *run.arguments, columns, grad_sums, scratch, *results)
     grad_y = product(grad_nodes, projection.T)
     if grad_shared is not None:
         grad_y += grad_shared
-    grads = (grad_y, product(y.T, grad_nodes), grad_scores, grad_features, grad_output)
-    return [g for g in grads if g is not None]
+    grads: Gradients = [grad_y, lambda: transposed_product(y, grad_nodes)]
+    grads += [g for g in (grad_scores, grad_features) if g is not None]
+    return grads if output is None else [*grads, lambda: transposed_product(run.sums(), grad)]
 
 
 def _fake(

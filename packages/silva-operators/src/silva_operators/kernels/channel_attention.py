@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from silva_operators.kernels.dispatch import fuse
+from silva_operators.kernels.dispatch import Gradients, fuse
 from silva_operators.kernels.library import call
 
 
@@ -27,10 +27,10 @@ def _channel_attention_forward(value: Tensor, query: Tensor, key: Tensor) -> Ten
 
 def _channel_attention_backward(
     grad: Tensor, value: Tensor, query: Tensor, key: Tensor
-) -> list[Tensor]:
+) -> Gradients:
     grads = [torch.empty_like(value) for _ in range(3)]
     call("channel_attention_backward", grad.dtype, value, query, key, *grad.shape, grad, *grads)
-    return grads
+    return [*grads]
 
 
 attend_channels = fuse(

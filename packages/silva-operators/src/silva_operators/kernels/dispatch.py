@@ -11,6 +11,8 @@ from torch.autograd import forward_ad
 from silva_operators.kernels.library import is_native
 
 P = ParamSpec("P")
+Gradients = list[Tensor | Callable[[], Tensor]]
+"""A costly gradient comes as a function, which is called only if it is needed."""
 _HALF = (torch.float16, torch.bfloat16)
 
 
@@ -66,6 +68,14 @@ def _is_real(argument: object) -> bool:
     return isinstance(argument, Tensor) and argument.is_floating_point()
 
 
+def _is_needed(node: Any) -> bool:
+    """An adjoint solve asks for the state's gradient many times, and never for a weight's."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    except RuntimeError:  # how torch answers for a leaf that autograd.grad was asked for
+        return True
+
+
 def _twin_gradients(twin: Callable[..., Tensor], grad: Tensor, inputs: list[Any]) -> list[Any]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), no_autocast(grad):
@@ -83,7 +93,7 @@ def _twin_gradients(twin: Callable[..., Tensor], grad: Tensor, inputs: list[Any]
 def fuse(
     twin: Callable[P, Tensor],
     forward: Callable[P, Tensor],
-    backward: Callable[..., list[Tensor]],
+    backward: Callable[..., Gradients],
     *,
     fake: Callable[..., Tensor],
     portable: bool = False,
@@ -107,7 +117,7 @@ def fuse(
         ctx.constants = [None if isinstance(a, Tensor) else a for a in inputs]
         ctx.save_for_backward(*[a if isinstance(a, Tensor) else None for a in inputs])
 
-    def differentiate(kernel: Callable[..., list[Tensor]], ctx: Any, grad: Tensor) -> Any:
+    def differentiate(kernel: Callable[..., Gradients], ctx: Any, grad: Tensor) -> Any:
         inputs = [
             constant if tensor is None else tensor
             for tensor, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
@@ -116,7 +126,13 @@ def fuse(
             found = iter(_twin_gradients(twin, grad, inputs))
         else:
             found = iter(kernel(grad.contiguous(), *inputs))
-        return tuple([next(found) if _is_real(a) else None for a in inputs])
+        grads = [next(found) if _is_real(a) else None for a in inputs]
+        nodes = iter(ctx.next_functions)
+        for index, argument in enumerate(inputs):
+            node = next(nodes)[0] if isinstance(argument, Tensor) else None
+            if callable(lazy := grads[index]):
+                grads[index] = lazy() if _is_needed(node) else None
+        return tuple(grads)
 
     # The dispatcher costs more than a small kernel does, so only the compiler goes through it.
     class Eager(torch.autograd.Function):
@@ -130,7 +146,7 @@ def fuse(
             return differentiate(backward, ctx, grad)
 
     def unshared_backward(*arguments: Any) -> list[Tensor]:
-        found = backward(*_contiguous(arguments))
+        found = [g() if callable(g) else g for g in backward(*_contiguous(arguments))]
         return [g.clone(memory_format=torch.contiguous_format) for g in found]
 
     schema = torch.library.infer_schema(forward, mutates_args=())

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from silva_operators.kernels.adjacency import Adjacency
-from silva_operators.kernels.dispatch import fuse
+from silva_operators.kernels.dispatch import Gradients, fuse
 from silva_operators.kernels.library import call, is_native
 
 
@@ -108,19 +108,19 @@ def _edge_dot_forward(
 
 def _aggregate_backward(
     grad: Tensor, values: Tensor, weights: Tensor, rows: Tensor, columns: Tensor, table: Tensor
-) -> list[Tensor]:
+) -> Gradients:
     return [
-        _weighted_sum(grad, weights, columns, table[1], table[2]),
-        _edge_dot_forward(grad, values, rows, columns, table),
+        lambda: _weighted_sum(grad, weights, columns, table[1], table[2]),
+        lambda: _edge_dot_forward(grad, values, rows, columns, table),
     ]
 
 
 def _edge_dot_backward(
     grad: Tensor, targets: Tensor, sources: Tensor, rows: Tensor, columns: Tensor, table: Tensor
-) -> list[Tensor]:
+) -> Gradients:
     return [
-        _weighted_sum(sources, grad, rows, table[0], None),
-        _weighted_sum(targets, grad, columns, table[1], table[2]),
+        lambda: _weighted_sum(sources, grad, rows, table[0], None),
+        lambda: _weighted_sum(targets, grad, columns, table[1], table[2]),
     ]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from silva_operators.kernels.dispatch import fuse, is_transformed
+from silva_operators.kernels.dispatch import Gradients, fuse, is_transformed
 from silva_operators.kernels.library import call, is_native
 
 
@@ -91,14 +91,14 @@ def _output_block_backward(
     bias: Tensor | None,
     activation: int,
     eps: float,
-) -> list[Tensor]:
+) -> Gradients:
     grad_sum = torch.empty_like(stimulus)
     lines = 2 if per_graph is None else 2 + per_graph.shape[0]
     partial = grad.new_zeros(torch.get_num_threads(), lines, grad.shape[1])
     inputs = (stimulus, per_row, per_graph, batch, gain, bias, *grad.shape, activation, eps)
     call("tail_backward", grad.dtype, *inputs, grad, grad_sum, partial, lines)
     sums = partial.sum(0)
-    grads = [grad_sum] if per_row is None else [grad_sum, grad_sum]
+    grads: Gradients = [grad_sum] if per_row is None else [grad_sum, grad_sum]
     if per_graph is not None:
         grads.append(sums[2:])
     return grads if gain is None else [*grads, sums[0], sums[1]]

@@ -11,6 +11,7 @@ from silva_operators.arguments import check_heads
 from silva_operators.binding import Bound, Context, GlobalTerm
 from silva_operators.kernels.channel_attention import attend_channels, channel_weights
 from silva_operators.kernels.dispatch import widened
+from silva_operators.kernels.product import affine
 from silva_operators.structure import Structure
 
 _Factors = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -56,9 +57,9 @@ class ChannelSelfAttentionGlobal(_ChannelAttention):
         self.W_k = nn.Linear(dim, dim, bias=bias)
 
     def _factors(self, context: Context) -> _Factors:
-        query = self.read_scaled(self.W_q, context, 1 / math.sqrt(self.dim))
-        key = self.read(self.W_k, context)
-        return lambda y: (functional.linear(y, *query), functional.linear(y, *key))
+        query = affine(*self.read_scaled(self.W_q, context, 1 / math.sqrt(self.dim)), context.like)
+        key = affine(*self.read(self.W_k, context), context.like)
+        return lambda y: (query(y), key(y))
 
 
 class MultiHeadChannelAttentionGlobal(_ChannelAttention):

@@ -11,6 +11,7 @@ from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import safe_sqrt, sparse_gain, spectral_bound
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.attention import FoldedAttention, aggregate_features, attention_weights
+from silva_operators.kernels.product import affine
 from silva_operators.kernels.sparse import aggregate
 from silva_operators.shortcuts import affine_parts
 from silva_operators.structure import Structure
@@ -143,9 +144,10 @@ class GraphAttentionLocal(LocalTerm):
         if parts.features is not None and parts.feature_map is not None:
             sums = aggregate_features(weights, parts.features, adjacency)
             constant = functional.linear(sums, parts.feature_map, constant)
+        project = affine(projection, None, context.like)
 
         def step(y: Tensor) -> Tensor:
-            values = functional.linear(y, projection).unflatten(1, parts.node_maps.shape[:2])
+            values = project(y).unflatten(1, parts.node_maps.shape[:2])
             heads = aggregate(weights, values, adjacency)
             out = heads.flatten(1) if self.concat else heads.sum(1)
             return out if constant is None else out + constant

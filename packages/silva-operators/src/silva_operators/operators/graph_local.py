@@ -4,12 +4,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from silva_operators.arguments import check_choice
 from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import sparse_gain, spectral_bound
 from silva_operators.kernels.dispatch import widened
+from silva_operators.kernels.product import affine
 from silva_operators.kernels.sparse import aggregate
 
 Aggregation = Literal["mean", "symmetric", "sum"]
@@ -65,9 +65,10 @@ class GraphLocal(LocalTerm):
                     0, ends
                 )
         weight, bias = (None, None) if self.proj is None else self.read(self.proj, context)
+        project = None if weight is None else affine(weight, bias, context.like)
 
         def step(y: Tensor) -> Tensor:
-            messages = y if weight is None else functional.linear(y, weight, bias)
+            messages = y if project is None else project(y)
             return aggregate(weights, messages.unsqueeze(1), adjacency).squeeze(1)
 
         if context.anchor is None:

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from silva_operators.arguments import check_positive
 from silva_operators.binding import Bound, Context, GlobalTerm, Operator
 from silva_operators.contraction import spectral_bound
+from silva_operators.kernels.product import affine
 from silva_operators.shortcuts import skippable
 from silva_operators.structure import Structure
 
@@ -36,7 +36,7 @@ class StimulusEncoder(nn.Module):
 
 def _bind_affine(weight: Tensor, bias: Tensor | None, context: Context) -> Bound:
     gain = None if context.anchor is None else spectral_bound(weight)
-    return Bound(lambda y: functional.linear(y, weight, bias), gain)
+    return Bound(affine(weight, bias, context.like), gain)
 
 
 class SelfInteraction(Operator):

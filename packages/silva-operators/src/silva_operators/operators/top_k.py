@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from silva_operators.arguments import check_positive
@@ -14,9 +13,12 @@ from silva_operators.binding import Bound, Context, GlobalTerm, LocalTerm
 from silva_operators.contraction import sparse_gain, spectral_bound
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import is_transformed, widened
+from silva_operators.kernels.product import affine
 from silva_operators.kernels.sparse import aggregate, edge_dot
 from silva_operators.kernels.top_k import top_k
 from silva_operators.structure import Structure
+
+_Map = Callable[[Tensor], Tensor]
 
 
 class _Matches(NamedTuple):
@@ -76,6 +78,7 @@ class TopKLocal(LocalTerm):
 
     def bind(self, context: Context) -> Bound:
         structure, (weight, bias) = context.structure, self.read(self.proj, context)
+        project = affine(weight, bias, context.like)
         mean = structure.reducer(widened(context.like), mean=True)
 
         def find(y: Tensor) -> Tensor:
@@ -91,7 +94,7 @@ class TopKLocal(LocalTerm):
 
         def average(y: Tensor, found: Tensor) -> Tensor:
             matches = _Matches.of(found)
-            return functional.linear(matches.sum(shares(matches), y), weight, bias)
+            return project(matches.sum(shares(matches), y))
 
         chooser = context.frozen if context.anchor is None else context.anchor
         if chooser is None:
@@ -100,7 +103,7 @@ class TopKLocal(LocalTerm):
         weights, gain = shares(matches), None
         if context.anchor is not None:
             gain = matches.gain(weights, context) * spectral_bound(weight)
-        return Bound(lambda y: functional.linear(matches.sum(weights, y), weight, bias), gain)
+        return Bound(lambda y: project(matches.sum(weights, y)), gain)
 
     def output_weights(self) -> list[Tensor]:
         return [self.proj.weight]
@@ -133,10 +136,11 @@ class TopKGlobalAttention(GlobalTerm):
 
     def bind(self, context: Context) -> Bound:
         query, value = self._folded_query(context), self.read(self.W_v, context)
+        project = affine(*value, context.like)
 
         def attend(y: Tensor, matches: _Matches, weights: Tensor | None = None) -> Tensor:
             weights = self._weights(y, query, matches) if weights is None else weights
-            return functional.linear(matches.sum(weights, y), *value)
+            return project(matches.sum(weights, y))
 
         def step(y: Tensor) -> Tensor:
             found = self._find(y, query, context.structure)
@@ -166,7 +170,7 @@ class TopKGlobalAttention(GlobalTerm):
     def extra_repr(self) -> str:
         return f"k={self.k}"
 
-    def _folded_query(self, context: Context) -> tuple[Tensor, Tensor | None]:
+    def _folded_query(self, context: Context) -> _Map:
         """One map whose image, dotted with the signal itself, gives the scores."""
         weight, bias = self.read_scaled(self.W_q, context, 1 / math.sqrt(self.dim))
         key_weight, key_bias = self.read(self.W_k, context)
@@ -174,14 +178,14 @@ class TopKGlobalAttention(GlobalTerm):
         if key_bias is not None:
             # It shifts a row's scores alike, so its gradient is zero; DDP still expects one.
             weight = weight + 0 * key_bias
-        return weight, None if bias is None else bias @ key_weight
+        return affine(weight, None if bias is None else bias @ key_weight, context.like)
 
-    def _find(self, y: Tensor, query: tuple[Tensor, Tensor | None], structure: Structure) -> Tensor:
+    def _find(self, y: Tensor, query: _Map, structure: Structure) -> Tensor:
         with torch.no_grad():
-            queries = functional.linear(y, *query).detach()
+            queries = query(y).detach()
         return top_k(queries, y.detach(), None, structure.batch, _capped(self.k, structure), False)
 
-    def _weights(self, y: Tensor, query: tuple[Tensor, Tensor | None], matches: _Matches) -> Tensor:
-        queries = functional.linear(y, *query)
+    def _weights(self, y: Tensor, query: _Map, matches: _Matches) -> Tensor:
+        queries = query(y)
         scores = edge_dot(queries.unsqueeze(1), y.unsqueeze(1), matches.adjacency)
         return torch.where(matches.present, scores.view_as(matches.present), -math.inf).softmax(1)

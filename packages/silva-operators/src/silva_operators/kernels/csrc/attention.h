@@ -57,24 +57,23 @@ template <class T>
 void attention_forward(Index threads, ATTENTION_INPUTS, T* out) {
   const Id* source = table;
   Index padded = padded_heads(heads), width = heads * (channels + feature_count);
-  Heads<const T> all_values = {shared ? shared : nodes, shared ? channels : node_stride,
-                               shared ? 0 : channels};
+  Index row_stride = shared ? channels : node_stride, head_stride = shared ? 0 : channels;
   for_balanced_rows(threads, row_starts, rows, width, [=](Index begin, Index end) {
     std::vector<T> scratch;
     for (Index h = 0; h < heads; h += 4) {
       const T* scores = nodes + scores_at + h;
       const EdgeSoftmax<T> softmax = {scores, scores + padded, edge_scores ? edge_scores + h : nullptr,
                                       node_stride, padded, source, T(slope)};
-      const Heads<const T> values = all_values.from_head(h);
+      const T* values = shared ? shared : nodes + h * channels;
       Index group = std::min<Index>(4, heads - h);
       for (Index row = begin; row < end; ++row) {
         Index first = row_starts[row], count = row_starts[row + 1] - first;
         T *weights = edge_scratch(scratch, count), *to = out + row * width;
         softmax.weigh(row, first, count, weights);
         auto weights_of = [=](Index k) { return weights + 4 * k; };
-        weighted_sum(to + h * channels, group, channels, values.head_stride, count, weights_of,
-                     [=](Index k) { return values.at(source[first + k]); });
-        if (features)
+        weighted_sum(to + h * channels, group, channels, head_stride, count, weights_of,
+                     [=](Index k) { return values + source[first + k] * row_stride; });
+        if (feature_count)
           weighted_sum(to + heads * channels + h * feature_count, group, feature_count, 0, count,
                        weights_of, [=](Index k) { return features + (first + k) * feature_count; });
       }
@@ -82,81 +81,97 @@ void attention_forward(Index threads, ATTENTION_INPUTS, T* out) {
   });
 }
 
-// Walks the edges by target for the scores' gradients, then by source for the values', so that no
-// two threads write to one row. `per_edge` is scratch for eight numbers an edge. The caller zeroes
-// `grad_shared` and `grad_features`.
+// to[h] += weights[h] * from[h], for h < heads <= 4; a stride of zero adds the heads together.
+template <class T>
+INLINE void add_weighted(T* to, Index to_stride, Index heads, Index channels, Quad<T> weights,
+                         const T* from) {
+  for_vectors<T>(channels, [&](Index c, int lanes) __attribute__((always_inline)) {
+    Vec<T> sum = {};
+    UNROLL for (int h = 0; h < 4; ++h) {
+      if (h >= heads) break;
+      Vec<T> term = weights[h] * load(from + h * channels + c, lanes);
+      if (to_stride) store(to + h * to_stride + c, load(to + h * to_stride + c, lanes) + term, lanes);
+      else sum += term;
+    }
+    if (!to_stride) store(to + c, load(to + c, lanes) + sum, lanes);
+  });
+}
+
+// Each thread owns a range of nodes. An edge from one of its own nodes sends its gradient back at
+// once; any other leaves eight numbers in `deferred`, for the source's owner to collect. In a batch
+// of graphs nearly all are of the first kind. The caller zeroes every gradient but the edge scores'.
 template <class T>
 void attention_backward(Index threads, ATTENTION_INPUTS, const Id* column_starts, const T* grad,
-                        T* per_edge, T* grad_nodes, T* grad_shared, T* grad_edge_scores,
+                        T* deferred, T* grad_nodes, T* grad_shared, T* grad_edge_scores,
                         T* grad_features) {
   const Id *source = table, *target = table + edges, *column_slots = table + 2 * edges;
   Index padded = padded_heads(heads), width = heads * (channels + feature_count);
-  Heads<const T> all_values = {shared ? shared : nodes, shared ? channels : node_stride,
-                               shared ? 0 : channels};
-  for (Index h = 0; h < heads; h += 4) {
+
+  auto run_group = [=](Index begin, Index end, Index h, Index group, Index channels,
+                       Index feature_count, bool is_shared) __attribute__((always_inline)) {
     const T* scores = nodes + scores_at + h;
     const EdgeSoftmax<T> softmax = {scores, scores + padded, edge_scores ? edge_scores + h : nullptr,
                                     node_stride, padded, source, T(slope)};
-    const Heads<const T> values = all_values.from_head(h);
-    Index group = std::min<Index>(4, heads - h);
+    Index row_stride = is_shared ? channels : node_stride, head_stride = is_shared ? 0 : channels;
+    const T* values = is_shared ? shared : nodes + h * channels;
+    T *grad_values = is_shared ? grad_shared : grad_nodes + h * channels;
+    T* grad_scores = grad_nodes + scores_at + h;
+    auto send = [=](Index from, const T* g, Quad<T> weight, Quad<T> grad_score) __attribute__((always_inline)) {
+      add_weighted(grad_values + from * row_stride, head_stride, group, channels, weight, g);
+      T* to = grad_scores + from * node_stride;
+      store(to, load_as<Quad<T>>(to) + grad_score);
+    };
 
-    for_balanced_rows(threads, row_starts, rows, width, [=](Index begin, Index end) {
-      std::vector<T> scratch;
-      for (Index row = begin; row < end; ++row) {
-        Index first = row_starts[row], count = row_starts[row + 1] - first;
-        T *weights = edge_scratch(scratch, count), *kept = per_edge + 8 * first;
-        softmax.weigh(row, first, count, weights);
-        const T* g = grad + row * width + h * channels;
-        const T* g_features = grad + row * width + heads * channels + h * feature_count;
-        Quad<T> mean = {}, grad_target = {};
-        auto dot_edges = [&](Index group, Index channels, bool with_features) __attribute__((always_inline)) {
-          for (Index k = 0; k < count; ++k) {
-            Vec<T> sums[4] = {};
-            multiply_heads(sums, group, channels, g, channels, values.at(source[first + k]),
-                           values.head_stride);
-            if (with_features)
-              multiply_heads(sums, group, feature_count, g_features, feature_count,
-                             features + (first + k) * feature_count, 0);
-            Quad<T> dot = sum_lanes_of_four<T>(sums);
-            mean += load_as<Quad<T>>(weights + 4 * k) * dot;
-            store(kept + 8 * k + 4, dot);
-          }
-        };
-        // With the default shape known at compile time, the row's gradient stays in registers.
-        if (group == 4 && channels == 16 && !features) dot_edges(4, 16, false);
-        else dot_edges(group, channels, features);
-        for (Index k = 0; k < count; ++k) {
-          Quad<T> weight = load_as<Quad<T>>(weights + 4 * k);
-          Quad<T> grad_score = weight * (load_as<Quad<T>>(kept + 8 * k + 4) - mean);
-          grad_score = softmax.score(row, first + k) > 0 ? grad_score : grad_score * softmax.slope;
-          grad_target += grad_score;
-          store(kept + 8 * k, weight);
-          store(kept + 8 * k + 4, grad_score);
-          if (edge_scores) store(grad_edge_scores + (first + k) * padded + h, grad_score);
-          if (features)
-            weighted_sum<true>(grad_features + (first + k) * feature_count, group, feature_count,
-                               feature_count, 1, [=](Index) { return weights + 4 * k; },
-                               [=](Index) { return g_features; });
-        }
-        store(grad_nodes + row * node_stride + scores_at + padded + h, grad_target);
+    std::vector<T> weight_scratch, dot_scratch;
+    for (Index row = begin; row < end; ++row) {
+      Index first = row_starts[row], count = row_starts[row + 1] - first;
+      T *weights = edge_scratch(weight_scratch, count), *dots = edge_scratch(dot_scratch, count);
+      softmax.weigh(row, first, count, weights);
+      const T* g = grad + row * width + h * channels;
+      const T* g_features = grad + row * width + heads * channels + h * feature_count;
+      Quad<T> mean = {}, grad_target = {};
+      for (Index k = 0, slot = first; k < count; ++k, ++slot) {
+        Vec<T> sums[4] = {};
+        multiply_heads(sums, group, channels, g, channels, values + source[slot] * row_stride, head_stride);
+        multiply_heads(sums, group, feature_count, g_features, feature_count,
+                       features + slot * feature_count, 0);
+        Quad<T> dot = sum_lanes_of_four<T>(sums);
+        mean += load_as<Quad<T>>(weights + 4 * k) * dot;
+        store(dots + 4 * k, dot);
       }
-    });
+      for (Index k = 0, slot = first; k < count; ++k, ++slot) {
+        Quad<T> weight = load_as<Quad<T>>(weights + 4 * k);
+        Quad<T> grad_score = weight * (load_as<Quad<T>>(dots + 4 * k) - mean);
+        grad_score = softmax.score(row, slot) > 0 ? grad_score : grad_score * softmax.slope;
+        grad_target += grad_score;
+        if (edge_scores) store(grad_edge_scores + slot * padded + h, grad_score);
+        add_weighted(grad_features + slot * feature_count, 0, group, feature_count, weight, g_features);
+        if (source[slot] >= begin && source[slot] < end) send(source[slot], g, weight, grad_score);
+        else store(deferred + 8 * slot, weight), store(deferred + 8 * slot + 4, grad_score);
+      }
+      store(grad_scores + row * node_stride + padded, grad_target);
+    }
 
-    for_balanced_rows(threads, column_starts, rows, width, [=](Index begin, Index end) {
-      for (Index row = begin; row < end; ++row) {
-        const Id* slots = column_slots + column_starts[row];
-        Index count = column_starts[row + 1] - column_starts[row];
-        auto weights_of = [=](Index k) { return per_edge + 8 * Index(slots[k]); };
-        auto grad_of = [=](Index k) { return grad + target[slots[k]] * width + h * channels; };
-        T* to = grad_nodes + row * node_stride;
-        Quad<T> grad_source = {};
-        for (Index k = 0; k < count; ++k) grad_source += load_as<Quad<T>>(weights_of(k) + 4);
-        store(to + scores_at + h, grad_source);
-        if (shared)
-          weighted_sum<true>(grad_shared + row * channels, group, channels, channels, count,
-                             weights_of, grad_of);
-        else weighted_sum(to + h * channels, group, channels, channels, count, weights_of, grad_of);
-      }
-    });
-  }
+    wait_for_all_threads();
+    for (Index row = begin; row < end; ++row) {
+      auto collect = [=](Index slot) __attribute__((always_inline)) {
+        send(row, grad + target[slot] * width + h * channels, load_as<Quad<T>>(deferred + 8 * slot),
+             load_as<Quad<T>>(deferred + 8 * slot + 4));
+      };
+      // A source's slots ascend, so those of other threads lie at the two ends.
+      const Id *low = column_slots + column_starts[row], *high = column_slots + column_starts[row + 1];
+      for (; low < high && *low < row_starts[begin]; ++low) collect(*low);
+      for (; low < high && high[-1] >= row_starts[end]; --high) collect(high[-1]);
+    }
+    wait_for_all_threads();
+  };
+
+  for_balanced_rows(threads, row_starts, rows, width, [=](Index begin, Index end) {
+    for (Index h = 0; h < heads; h += 4) {
+      Index group = std::min<Index>(4, heads - h);
+      // The default shape gets its own copy, with the loops over channels unrolled away.
+      if (group == 4 && channels == 16 && !feature_count && !shared) run_group(begin, end, h, 4, 16, 0, false);
+      else run_group(begin, end, h, group, channels, feature_count, shared != nullptr);
+    }
+  });
 }

@@ -6,6 +6,7 @@
 #include "channel_attention.h"
 #include "channel_links.h"
 #include "dropout.h"
+#include "product.h"
 #include "sparse.h"
 #include "tail.h"
 #include "top_k.h"
@@ -57,3 +58,5 @@ EXPORT(link_channels)
 EXPORT(link_mean)
 EXPORT(top_k)
 EXPORT(dropout)
+EXPORT(product)
+EXPORT(transposed_product)

@@ -31,6 +31,7 @@ constexpr int kVectorBytes = 16;
 template <class T, int lanes>
 struct VectorOf {
   typedef T type __attribute__((vector_size(lanes * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(lanes * sizeof(T)), aligned(sizeof(T))));
 };
 
 // At least four lanes, so that a vector always holds whole quads.
@@ -45,9 +46,7 @@ constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
 template <class V, class T>
 INLINE V load_as(const T* from) {
-  V value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
+  return *reinterpret_cast<const typename VectorOf<T, sizeof(V) / sizeof(T)>::unaligned*>(from);
 }
 
 template <class T>
@@ -57,7 +56,8 @@ INLINE Vec<T> load(const T* from) {
 
 template <class T, class V>
 INLINE void store(T* to, V value) {
-  std::memcpy(to, &value, sizeof value);
+  // Unlike a memcpy, this cannot alias the sizes and pointers, which so stay in registers.
+  *reinterpret_cast<typename VectorOf<T, sizeof(V) / sizeof(T)>::unaligned*>(to) = value;
 }
 
 // The first `count` lanes; the others read as zero and their memory is not touched.
@@ -217,6 +217,12 @@ void in_parallel(Index threads, Index work, Body body) {
   }
 #endif
   body(Index(0), Index(1));
+}
+
+INLINE void wait_for_all_threads() {
+#ifdef _OPENMP
+#pragma omp barrier
+#endif
 }
 
 // Calls body(begin, end, part) on an even share of `rows` per thread.

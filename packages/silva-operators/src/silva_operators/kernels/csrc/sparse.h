@@ -36,25 +36,13 @@ void for_balanced_rows(Index threads, const Id* starts, Index rows, Index width,
   });
 }
 
-// Where head h of row r lies. A head stride of zero means that the heads share their channels.
-template <class T>
-struct Heads {
-  T* data;
-  Index row_stride, head_stride;
-  INLINE T* at(Index row, Index head = 0) const {
-    return data + row * row_stride + head * head_stride;
-  }
-  INLINE Heads from_head(Index head) const { return {at(0, head), row_stride, head_stride}; }
-};
-
-// out[h] = sum over k < count of weights_of(k)[h] * values_of(k)[h], for h < heads; or, `merged`,
-// out[0] += the sum over h too. Four sums run at once, over heads or channels, to hide latency.
-template <bool merged = false, class T, class Weights, class Values>
+// out[h] = sum over k < count of weights_of(k)[h] * values_of(k)[h], for h < heads. A head stride
+// of zero means that the heads share their values. Four sums run at once, to hide latency.
+template <class T, class Weights, class Values>
 INLINE void weighted_sum(T* out, Index heads, Index channels, Index head_stride, Index count,
                          Weights weights_of, Values values_of) {
   auto put = [&](Index head, Index c, Vec<T> sum, int lanes) {
-    if constexpr (merged) store(out + c, load(out + c, lanes) + sum, lanes);
-    else store(out + head * channels + c, sum, lanes);
+    store(out + head * channels + c, sum, lanes);
   };
   Index h = 0;
   for (; h + 4 <= heads; h += 4) {
@@ -64,8 +52,7 @@ INLINE void weighted_sum(T* out, Index heads, Index channels, Index head_stride,
         const T *w = weights_of(k) + h, *v = values_of(k) + h * head_stride + c;
         UNROLL for (int i = 0; i < 4; ++i) sums[i] += w[i] * load(v + i * head_stride, lanes);
       }
-      if constexpr (merged) put(0, c, (sums[0] + sums[1]) + (sums[2] + sums[3]), lanes);
-      else UNROLL for (int i = 0; i < 4; ++i) put(h + i, c, sums[i], lanes);
+      UNROLL for (int i = 0; i < 4; ++i) put(h + i, c, sums[i], lanes);
     });
   }
   for (; h < heads; ++h) {

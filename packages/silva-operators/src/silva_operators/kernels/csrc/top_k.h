@@ -1,17 +1,39 @@
 // Each query's k best keys within its graph. Scores are made a register tile at a time and
 // dropped unless they beat the k-th best so far, so no nodes x nodes matrix exists.
 #pragma once
+#include <utility>
+
 #include "simd.h"
 
-// Keeps `scores` descending; among equals the earlier key stays ahead. NaN counts as largest.
-template <class T>
-INLINE void offer(T score, Id key, T* scores, Id* keys, Index k) {
-  if (score <= scores[k - 1]) return;
-  if (score != score) score = kInfinity<T>;
-  Index at = k - 1;
-  for (; at > 0 && scores[at - 1] < score; --at) scores[at] = scores[at - 1], keys[at] = keys[at - 1];
-  scores[at] = score, keys[at] = key;
+// The last lane of `before`, then all but the last of `value`.
+template <class V, size_t... lanes>
+INLINE V shifted(V before, V value, std::index_sequence<lanes...>) {
+  return __builtin_shufflevector(before, value, (lanes + sizeof...(lanes) - 1)...);
 }
+
+// One row's best scores so far, descending, kept without branches. Among equals the earlier key
+// stays ahead, and NaN counts as largest.
+template <class T>
+struct Best {
+  using Keys = decltype(Vec<T>{} < Vec<T>{});
+  Vec<T> scores = splat(-kInfinity<T>);
+  Keys keys = Keys{} - 1;
+
+  static INLINE void offer(Best* best, Index count, T score, Id key) {
+    constexpr auto lanes = std::make_index_sequence<kLanes<T>>();
+    const Best entry = {splat(score == score ? score : kInfinity<T>), Keys{} + key};
+    Best before = {splat(kInfinity<T>)};
+    for (Index v = 0; v < count; ++v) {
+      Best own = best[v];
+      Best above = {shifted(before.scores, own.scores, lanes), shifted(before.keys, own.keys, lanes)};
+      Best next = {above.scores < entry.scores ? above.scores : entry.scores,
+                   above.scores < entry.scores ? above.keys : entry.keys};
+      best[v] = {own.scores < entry.scores ? next.scores : own.scores,
+                 own.scores < entry.scores ? next.keys : own.keys};
+      before = own;
+    }
+  }
+};
 
 // Rows are sorted by graph; `first` and `last` bound each row's graph. The score is
 // query . key + offset[key]. Places that stay empty hold -1.
@@ -32,11 +54,11 @@ void top_k(Index threads, const T* queries, const T* keys, const T* offset, cons
     }
   });
   in_parallel(threads, rows * width * kTile, [=](Index part, Index parts) {
-    std::vector<T> best(kBlock * k);
+    Index parts_of_row = (k + kLanes<T> - 1) / kLanes<T>;
+    std::vector<Best<T>> all_best(kBlock * parts_of_row);
     for (Index begin = part * kBlock; begin < rows; begin += parts * kBlock) {
       Index end = std::min(rows, begin + kBlock);
-      std::fill(best.begin(), best.end(), -kInfinity<T>);
-      std::fill(out + begin * k, out + end * k, -1);
+      std::fill(all_best.begin(), all_best.end(), Best<T>());
       for (Index tile = first[begin] / kTile; tile * kTile < last[end - 1]; ++tile)
         for (Index row = begin; row < end; row += kRows) {
           Index count = std::min(kRows, end - row), start = tile * kTile;
@@ -55,17 +77,22 @@ void top_k(Index threads, const T* queries, const T* keys, const T* offset, cons
           UNROLL for (Index i = 0; i < kRows; ++i)
             UNROLL for (Index v = 0; v < kVectors; ++v) store(tile_scores[i] + v * kLanes<T>, sums[i][v]);
           for (Index i = 0, own = row; i < count; ++i, ++own) {
-            T* scores = best.data() + (own - begin) * k;
+            Best<T>* best = all_best.data() + (own - begin) * parts_of_row;
+            T bound = best[parts_of_row - 1].scores[(k - 1) % kLanes<T>];
             uint64_t better = 0;
             UNROLL for (Index at = 0; at < kTile; at += kLanes<T>)
-              better |= lanes_above<T>(load(tile_scores[i] + at), scores[k - 1]) << at;
+              better |= lanes_above<T>(load(tile_scores[i] + at), bound) << at;
             for (; better; better &= better - 1) {
               Index at = __builtin_ctzll(better), other = start + at;
               if (other >= first[own] && other < last[own] && !(exclude_self && other == own))
-                offer(tile_scores[i][at], Id(other), scores, out + own * k, k);
+                Best<T>::offer(best, parts_of_row, tile_scores[i][at], Id(other));
             }
           }
         }
+      for (Index row = begin; row < end; ++row)
+        for (Index place = 0; place < k; ++place)
+          out[row * k + place] = Id(
+              all_best[(row - begin) * parts_of_row + place / kLanes<T>].keys[place % kLanes<T>]);
     }
   });
 }

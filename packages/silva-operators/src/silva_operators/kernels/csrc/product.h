@@ -1,0 +1,75 @@
+// Products of a tall matrix and a small one, whose operands fit in cache as they are. A general
+// BLAS repacks them on every call, and may leave AVX-512 unused.
+#pragma once
+#include "simd.h"
+
+// out (height x vectors) = or += left right + bias, with the sums held in registers. Entry (i, k) of
+// `left` is at i * row_step + k * depth_step; `right` and `out` have rows of length `stride`.
+template <int height, int vectors, bool accumulate, class T>
+INLINE void multiply_tile(const T* left, Index row_step, Index depth_step, Index rows,
+                          const T* right, Index stride, Index depth, int last_lanes, const T* bias, T* out) {
+  auto lanes = [=](int v) { return v + 1 < vectors ? kLanes<T> : last_lanes; };
+  Vec<T> sums[height][vectors] = {};
+  if (bias)
+    UNROLL for (int i = 0; i < height; ++i)
+      UNROLL for (int v = 0; v < vectors; ++v) sums[i][v] = load(bias + v * kLanes<T>, lanes(v));
+  Index starts[height];
+  UNROLL for (int i = 0; i < height; ++i) starts[i] = std::min<Index>(i, rows - 1) * row_step;
+  for (Index k = 0; k < depth; ++k, left += depth_step, right += stride) {
+    Vec<T> line[vectors];
+    UNROLL for (int v = 0; v < vectors; ++v) line[v] = load(right + v * kLanes<T>, lanes(v));
+    UNROLL for (int i = 0; i < height; ++i)
+      UNROLL for (int v = 0; v < vectors; ++v) sums[i][v] += left[starts[i]] * line[v];
+  }
+  UNROLL for (int i = 0; i < height; ++i)
+    if (i < rows)
+      UNROLL for (int v = 0; v < vectors; ++v) {
+        T* to = out + i * stride + v * kLanes<T>;
+        store(to, accumulate ? sums[i][v] + load(to, lanes(v)) : sums[i][v], lanes(v));
+      }
+}
+
+template <bool accumulate, class T>
+void multiply_block(const T* left, Index row_step, Index depth_step, Index rows, const T* right,
+                    Index columns, Index depth, const T* bias, T* out) {
+  for (Index at = 0; at < columns;) {
+    auto panel = [&](auto shape) __attribute__((always_inline)) {
+      constexpr int vectors = shape(), height = vectors == 5 ? 5 : 6;
+      int lanes = int(std::min<Index>(kLanes<T>, columns - at - (vectors - 1) * kLanes<T>));
+      for (Index row = 0; row < rows; row += height)
+        multiply_tile<height, vectors, accumulate>(left + row * row_step, row_step, depth_step,
+                                                   rows - row, right + at, columns, depth, lanes,
+                                                   bias ? bias + at : nullptr, out + row * columns + at);
+      at += vectors * kLanes<T>;
+    };
+    Index remaining = (columns - at + kLanes<T> - 1) / kLanes<T>;
+    if (remaining == 5) panel(std::integral_constant<int, 5>());
+    else if (remaining >= 4) panel(std::integral_constant<int, 4>());
+    else if (remaining >= 2) panel(std::integral_constant<int, 2>());
+    else panel(std::integral_constant<int, 1>());
+  }
+}
+
+constexpr Index kBlockRows = 60;
+
+// out = left right + bias, for left (rows x depth) and right (depth x columns).
+template <class T>
+void product(Index threads, const T* left, const T* right, const T* bias, Index rows, Index depth,
+             Index columns, T* out) {
+  for_row_ranges(threads, rows, depth * columns / 16, [=](Index begin, Index end, Index) {
+    for (Index row = begin; row < end; row += kBlockRows)
+      multiply_block<false>(left + row * depth, depth, 1, std::min(kBlockRows, end - row), right,
+                            columns, depth, bias, out + row * columns);
+  });
+}
+
+// Each thread adds its rows' share of left^T right to its own (width x columns) slice of `partial`.
+template <class T>
+void transposed_product(Index threads, const T* left, const T* right, Index rows, Index width,
+                        Index columns, T* partial) {
+  for_row_ranges(threads, rows, width * columns / 16, [=](Index begin, Index end, Index part) {
+    for (Index row = begin; row < end; row += kBlockRows)
+      multiply_block<true, T>(left + row * width, 1, width, width, right + row * columns, columns,
+                           std::min(kBlockRows, end - row), nullptr, partial + part * width * columns);
+  });
+}

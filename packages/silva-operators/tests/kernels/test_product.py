@@ -1,0 +1,29 @@
+import pytest
+import torch
+from torch.nn.functional import linear
+
+from silva_operators.kernels import product as module
+from silva_operators.kernels.product import affine
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(0, 3, 2), (1, 1, 1), (7, 19, 35), (131, 64, 80), (61, 5, 147)]
+)
+def test_affine_is_linear(agree, monkeypatch, rows, depth, columns):
+    monkeypatch.setattr(module, "_LEAST_WORK", 0)
+    inputs = torch.randn(rows, depth), torch.randn(columns, depth), torch.randn(columns)
+    agree(lambda y, weight, bias: affine(weight, bias, y)(y), *inputs, definition=linear)
+    agree(lambda y, weight: affine(weight, None, y)(y), *inputs[:2], definition=linear)
+
+
+@pytest.mark.parametrize("derive", [lambda leaf: leaf, torch.clone], ids=["leaves", "derived"])
+def test_each_gradient_can_be_asked_for_alone(each_backend, monkeypatch, derive):
+    monkeypatch.setattr(module, "_LEAST_WORK", 0)
+    leaves = [derive(torch.randn(shape, requires_grad=True)) for shape in ((5, 3), (4, 3), (4,))]
+    y, weight, bias = leaves
+    for leaf in leaves:
+        found, expected = (
+            torch.autograd.grad(out.sin().sum(), leaf)
+            for out in (affine(weight, bias, y)(y), linear(y, weight, bias))
+        )
+        torch.testing.assert_close(found, expected)
