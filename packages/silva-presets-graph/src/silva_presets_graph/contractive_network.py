@@ -122,7 +122,7 @@ class ContractiveNetwork(nn.Module):
             features, structure = read_graph(x, edge_index, edge_weight, batch, num_graphs)
             if (weights := getattr(x, "edge_weight", None)) is not None:
                 structure = structure.with_edge_attr(weights)
-        elif isinstance(x, Tensor) and edge_weight is batch is num_graphs is None:
+        elif isinstance(x, Tensor) and all(one is None for one in (edge_weight, batch, num_graphs)):
             features, structure = x, edge_index
         else:
             raise ValueError("A Structure holds the whole graph; pass it with the tensor x alone.")

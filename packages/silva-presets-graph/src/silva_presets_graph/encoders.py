@@ -61,7 +61,7 @@ class FeatureEncoder(nn.Module):
                 f"(nodes, {self.embed.in_features}) or build the model with the width of x."
             )
         if x.layout != torch.strided:
-            hidden = self._embed_sparse(x.to_sparse_coo().coalesce())
+            hidden = self._embed_sparse(x.to_sparse().coalesce())
         else:
             scaled = functional.normalize(x) if self.normalize_input else x
             hidden = self.embed(self.input_dropout(scaled))
@@ -124,7 +124,7 @@ def encoding_width(ring_size: int) -> int:
 @opaque(lambda _, batch, width: batch.new_empty(batch.shape[0], width, dtype=torch.float32))
 def _encode(edge_index: Tensor, batch: Tensor, width: int) -> Tensor:
     count, (source, target) = len(batch), edge_index[:, edge_index[0] != edge_index[1]]
-    pairs = torch.cat([source * count + target, target * count + source]).unique()
+    pairs = torch.unique(torch.cat([source * count + target, target * count + source]))
     links = torch.stack([pairs // count, pairs % count])
     counts = batch.new_zeros(count, width, dtype=torch.float32)
     counts[:, 0] = links[0].bincount(minlength=count)
@@ -141,7 +141,7 @@ def _count_rings(counts: Tensor, links: Tensor, batch: Tensor) -> None:
     # No walk leaves its graph, so the n-th nodes of all graphs share a column.
     sizes = batch.bincount()
     place = batch.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[batch]
-    for columns in torch.arange(int(sizes.max()), device=batch.device).split(_WALKS_AT_ONCE):
+    for columns in torch.split(torch.arange(int(sizes.max()), device=batch.device), _WALKS_AT_ONCE):
         walks = (place[:, None] == columns).to(counts.dtype)
         starts, own = walks.nonzero(as_tuple=True)
         before = torch.zeros_like(walks)

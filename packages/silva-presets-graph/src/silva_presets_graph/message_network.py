@@ -91,9 +91,9 @@ class SILVAMessageNetwork(ContractiveNetwork):
             normalize_input=normalize_input,
         )
         self.structure_encoder = nn.Linear(encoding_width(ring_size), hidden_dim, bias=False)
-        self.gathers = nn.ModuleList(
-            GraphLocal(hidden_dim, aggregation=kind, edge_weights=edge_weights, project=False)
-            for kind in ("mean", "sum")
+        self.average = GraphLocal(hidden_dim, edge_weights=edge_weights, project=False)
+        self.total = GraphLocal(
+            hidden_dim, aggregation="sum", edge_weights=edge_weights, project=False
         )
         views = 3 + 2 * directed + contrast
         self.layers = SILVAStack(
@@ -146,7 +146,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
             weights = structure.inputs()["edge_attr"]
             sides.append(Structure(like, structure.edge_index.flip(0), weights))
         gathers = [
-            [gather.bind(Context(side, like)).step for gather in self.gathers] for side in sides
+            [gather.bind(Context(side, like)).step for gather in (self.average, self.total)]
+            for side in sides
         ]
         graph_mean = structure.reducer(like, mean=True)
 

@@ -188,7 +188,7 @@ def draw_split(
     fractions = fractions or (0.8, 0.1, 0.1)
     if level == "node" and not is_one_batch(graphs, level):
         owners = graphs.graph_of_node[units]
-        if len(labelled := owners.unique().tolist()) >= FEWEST_TO_BATCH:
+        if len(labelled := torch.unique(owners).tolist()) >= FEWEST_TO_BATCH:
             parts = map(torch.tensor, random_split(labelled, seed, fractions))
             return Split(*(units[torch.isin(owners, part)].tolist() for part in parts))
     if objective.targets[0].classes:

@@ -64,12 +64,12 @@ def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
         _refuse_unnamed_graphs(tables, [name for name in nodes.table.columns if name not in taken])
     graph_features = {}
     if graph_table is not None:
-        own = torch.tensor(tables.graph_rows)[tables.graphs.graph_of_node[seen].unique()]
+        own = torch.tensor(tables.graph_rows)[torch.unique(tables.graphs.graph_of_node[seen])]
         graph_features = features_of(graph_table, layout.name_column, own[own >= 0])
     graphs, rows = tables.encode(node_features, graph_features, level)
 
     spoilt = set(rows.units[list(rows.errors)].tolist())
-    split = split._make([unit for unit in part if unit not in spoilt] for part in split)
+    split = Split(*([unit for unit in part if unit not in spoilt] for part in split))
     shown = graph_table if level == "graph" and graph_table is not None else nodes.table
     return LabelledGraphs(
         graphs=graphs,

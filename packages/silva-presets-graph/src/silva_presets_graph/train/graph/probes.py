@@ -64,7 +64,7 @@ def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:
     """Of the features as they are, averaged over neighbours, and diffused."""
     kernels = torch.zeros(3, len(nodes), len(nodes))
     weighted = inputs.edge_weight is not None
-    for part in x.split(_COLUMNS_AT_ONCE, dim=1):
+    for part in torch.split(x, _COLUMNS_AT_ONCE, dim=1):
         part = part.contiguous()
         context, width = Context(inputs.structure, part), part.shape[1]
         mean = GraphLocal(width, edge_weights=weighted, project=False).bind(context).step

@@ -37,7 +37,7 @@ class Collate:
         """The graphs that have a label in this split."""
         labelled = (~self.labels[part].isnan()).any(dim=1)
         owners = graph_of_unit(self.graphs, self.level)[labelled]
-        return [(graph, part) for graph in owners.unique().tolist()]
+        return [(graph, part) for graph in torch.unique(owners).tolist()]
 
     def __call__(self, samples: list[tuple[int, int]]) -> tuple[Inputs, Tensor]:
         graphs = [graph for graph, _ in samples]

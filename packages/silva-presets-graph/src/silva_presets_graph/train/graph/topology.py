@@ -141,7 +141,7 @@ def merge_edges(
     """List each edge once, with its mean weight, sorted by source; both ways unless directed."""
     if not directed:
         pairs, weights = torch.cat([pairs, pairs.flip(0)], dim=1), weights.repeat(2)
-    codes, slots = (pairs[0] * num_nodes + pairs[1]).unique(return_inverse=True)
+    codes, slots = torch.unique(pairs[0] * num_nodes + pairs[1], return_inverse=True)
     means = slots.bincount(weights) / slots.bincount()
     if not torch.allclose(means[slots], weights, atol=0):
         _log.warning(
@@ -172,8 +172,10 @@ def divide(sizes: list[int], pairs: Tensor, weights: Tensor | None) -> GraphSet:
     """Deal edges, which are sorted by source, to their graphs."""
     starts = torch.tensor([0, *sizes]).cumsum(0)
     counts = torch.searchsorted(pairs[0].contiguous(), starts).diff().tolist()
-    edges = [part - start for part, start in zip(pairs.split(counts, 1), starts, strict=False)]
-    parts = None if weights is None else weights.float().split(counts)
+    edges = [
+        part - start for part, start in zip(pairs.split_with_sizes(counts, 1), starts, strict=False)
+    ]
+    parts = None if weights is None else weights.float().split_with_sizes(counts)
     return GraphSet(torch.empty(sum(sizes), 0), sizes, edges, parts)
 
 
