@@ -190,7 +190,6 @@ class SANLayer(nn.Module):
             projection_mat: :math:`P`: a matrix, a :class:`HarmonicProjector`, or any function
                 that applies it to (..., cells, channels).
         """
-        check_signal(x)
         upper = self.conv_up(x, neighbourhood_for(x, laplacian_up, "laplacian_up"))
         lower = self.conv_down(x, neighbourhood_for(x, laplacian_down, "laplacian_down"))
         out: Tensor = upper + lower + self.conv_harmonic(x, projection_mat)

@@ -82,7 +82,9 @@ def close(
             count = len(listed[rank]) * math.comb(rank + 1, top + 1)
             check_count(len(implied) + count, limit, f"The faces of the {rank}-simplices")
             subsets = torch.tensor([*combinations(range(rank + 1), top + 1)], device="cpu")
-            implied = torch.cat([implied, _sorted(listed[rank])[0][:, subsets].flatten(0, 1)])
+            implied = torch.cat(
+                [implied, sorted_with_signs(listed[rank])[0][:, subsets].flatten(0, 1)]
+            )
 
     boundaries: list[Boundary] = []
     total, signs_above = 0, None
@@ -103,7 +105,7 @@ def _no_rows(rank: int) -> Tensor:
     return torch.empty(0, rank + 1, dtype=torch.long, device="cpu")
 
 
-def _sorted(simplices: Tensor) -> tuple[Tensor, Tensor]:
+def sorted_with_signs(simplices: Tensor) -> tuple[Tensor, Tensor]:
     """Each simplex's vertices in ascending order, and the sign of that permutation."""
     rows = simplices.sort(dim=1).values
     if len(wrong := (rows.diff(dim=1) == 0).nonzero()):
@@ -120,7 +122,7 @@ def _sorted(simplices: Tensor) -> tuple[Tensor, Tensor]:
 
 def _merge(listed: Tensor, implied: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """One rank's distinct simplices, their orientations, and the place of each implied one."""
-    ascending, signs = _sorted(listed)
+    ascending, signs = sorted_with_signs(listed)
     every = torch.cat([ascending, implied])
     places = lexicographic_places(every)
     count = int(places.max()) + 1 if len(places) else 0

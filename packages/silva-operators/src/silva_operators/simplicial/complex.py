@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
-from silva_operators.arguments import check_positive
+from silva_operators.arguments import check_positive, warn_unused
 from silva_operators.kernels.dispatch import is_transformed
 from silva_operators.simplicial.boundaries import Boundary, gram_entries, read_incidences
 from silva_operators.simplicial.cliques import find_cliques, read_graph
@@ -21,12 +21,13 @@ from silva_operators.simplicial.harmonic import (
     check_approximation,
 )
 from silva_operators.simplicial.neighbourhood import Device, Matrix, Neighbourhood, sparse_matrix
-from silva_operators.simplicial.null_space import null_basis
+from silva_operators.simplicial.null_space import MAX_BASIS, canonical_basis, null_basis
 
 T = TypeVar("T")
 
 
 def check_rank(name: str, rank: int) -> None:
+    """Require a whole number of at least 0."""
     if isinstance(rank, bool) or not hasattr(rank, "__index__") or rank < 0:
         raise ValueError(
             f"{name}={rank!r} is invalid; use 0 for vertices, 1 for edges, 2 for triangles, ..."
@@ -242,7 +243,10 @@ class SimplicialComplex:
             epsilon: By default, for each complex, one over a close upper bound on the largest
                 eigenvalue. One above twice that eigenvalue's inverse is unstable, and an error.
         """
-        check_approximation(order, epsilon, exact)
+        check_approximation(order, epsilon)
+        for name, value, default in (("order", order, DEFAULT_ORDER), ("epsilon", epsilon, None)):
+            if exact and value != default:
+                warn_unused(name, value, "on the exact projection")
 
         def build() -> HarmonicProjector:
             laplacian, members = self._hodge(rank), self._members_of(rank)
@@ -259,6 +263,23 @@ class SimplicialComplex:
         return self._cached(
             f"{key} {self.device}", lambda: self._cached(key, build).to(self.device)
         )
+
+    def harmonic_basis(self, rank: int) -> Tensor:
+        """Orthonormal harmonic signals, one per hole, as (simplices, holes); at most 60.
+
+        They are the same signals however the simplices are ordered or oriented, so as input
+        channels they tell a signed model which way round a hole a flow goes.
+        """
+        if self.num_complexes != 1:
+            raise ValueError("A batch has no common basis; take each complex's before batching.")
+        basis = null_basis(self._hodge(rank), self._members_of(rank), 1)
+        if basis is None:
+            raise ValueError(
+                f"Rank {rank} has more than {MAX_BASIS} holes, too many for a dense basis; use "
+                "projector(rank, exact=True)."
+            )
+        signals = canonical_basis(basis.to_sparse().to_dense(), self.simplices(rank).cpu())
+        return signals.to(self.device, self.dtype)
 
     def __repr__(self) -> str:
         batch = f", num_complexes={self.num_complexes}" if self.is_batch else ""

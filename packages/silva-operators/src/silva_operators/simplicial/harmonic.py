@@ -80,13 +80,9 @@ class _SelfAdjoint(torch.autograd.Function):
             ), None
 
 
-def check_approximation(order: int, epsilon: float | None, exact: bool = False) -> None:
+def check_approximation(order: int, epsilon: float | None) -> None:
+    """Require a positive power and, if there is one, a positive step."""
     check_positive(order=order)
-    if exact and (order != DEFAULT_ORDER or epsilon is not None):
-        raise ValueError(
-            f"order={order} and epsilon={epsilon} would have no effect on the exact projection; "
-            "leave them unset, or use the approximate one."
-        )
     if epsilon is not None and not 0 < epsilon < math.inf:
         raise ValueError(f"A harmonic step of epsilon={epsilon!r} is invalid; use None or eps > 0.")
 
@@ -136,5 +132,5 @@ class IterativeProjector(HarmonicProjector):
     def _product(self, x: Tensor) -> Tensor:
         adjacency, values = self._matrices[0].to(x.device)
         members = self._members.to(x.device)
-        out: Tensor = null_projection(x, values, [*adjacency], members, self._complexes)
+        out: Tensor = null_projection(x, values, *adjacency, members, self._complexes)
         return out

@@ -8,6 +8,7 @@ from torch import Tensor
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import is_transformed
 from silva_operators.kernels.sparse import aggregate
+from silva_operators.simplicial.signals import check_signal
 
 
 class Shaped(Protocol):
@@ -119,6 +120,7 @@ class Neighbourhood(NamedTuple):
 
 def neighbourhood_for(x: Tensor, matrix: Matrix | Neighbourhood, name: str) -> Neighbourhood:
     """Read a matrix for the signal ``x`` of shape (..., cells, channels)."""
+    check_signal(x)
     check_fits(x, getattr(matrix, "shape", None), name)
     return Neighbourhood.of(matrix, name).to(x.device, x.dtype)
 

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from silva_operators.kernels.adjacency import Adjacency
+from silva_operators.simplicial.closure import sorted_with_signs
 from silva_operators.simplicial.neighbourhood import Neighbourhood
 
 MAX_BASIS = 60
 _SPARE_PROBES = 4
 _TOLERANCE = 1e-14
+_PRIME = 2**31 - 1
 
 
 def project(x: Tensor, laplacian: Neighbourhood, members: Tensor, complexes: int) -> Tensor:
@@ -45,20 +47,27 @@ def project(x: Tensor, laplacian: Neighbourhood, members: Tensor, complexes: int
 
 @torch.library.custom_op("silva::null_projection", mutates_args=())
 def null_projection(
-    x: Tensor, values: Tensor, adjacency: list[Tensor], members: Tensor, complexes: int
+    x: Tensor,
+    values: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    table: Tensor,
+    members: Tensor,
+    complexes: int,
 ) -> Tensor:
     """:func:`project` in any precision, with a gradient, and hidden from the compiler."""
-    laplacian = Neighbourhood(Adjacency(*adjacency), values.double())
+    laplacian = Neighbourhood(Adjacency(rows, columns, table), values.double())
     return project(x.double(), laplacian, members, complexes).to(x.dtype).contiguous()
 
 
 def _keep_constants(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.constants = inputs[1:]
+    ctx.save_for_backward(*inputs[1:-1])
+    ctx.complexes = inputs[-1]
 
 
 null_projection.register_fake(lambda x, *_: x.new_empty(x.shape))
 null_projection.register_autograd(
-    lambda ctx, grad: (null_projection(grad, *ctx.constants), None, [None] * 3, None, None),
+    lambda ctx, grad: (null_projection(grad, *ctx.saved_tensors, ctx.complexes), *[None] * 6),
     setup_context=_keep_constants,
 )
 
@@ -84,6 +93,21 @@ def null_basis(laplacian: Neighbourhood, members: Tensor, complexes: int) -> Nei
             shape = (len(members), complexes * holes)
             return Neighbourhood.from_entries(indices, basis[rows, columns], shape)
     return None
+
+
+def canonical_basis(basis: Tensor, simplices: Tensor) -> Tensor:
+    """The basis of the same span that is nearest to signals hashed from the simplices' vertices.
+
+    So it depends on neither the order nor the orientation of the simplices.
+    """
+    ascending, orientation = sorted_with_signs(simplices)
+    hashes = torch.arange(1, basis.shape[1] + 1, device="cpu")
+    for vertices in ascending.T:
+        hashes = ((48271 * hashes + vertices[:, None] % _PRIME + 1) % _PRIME) ** 2 % _PRIME
+    signals = orientation[:, None] * hashes.double().sin()
+    left, _, right = torch.linalg.svd(basis.T @ signals)
+    turned: Tensor = basis @ left @ right
+    return turned
 
 
 def _orthonormal(vectors: Tensor, blocks: tuple[Tensor, ...], threshold: float) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from silva_operators.arguments import check_choice
+from silva_operators.arguments import check_choice, check_positive, warn_unused
 from silva_operators.binding import Bound, Context, Operator
 from silva_operators.contraction import safe_sqrt, spectral_bound
 from silva_operators.kernels.dispatch import widened
@@ -14,7 +14,7 @@ from silva_operators.shortcuts import skippable
 from silva_operators.simplicial.attention import SANConv
 from silva_operators.simplicial.cells import CellStructure
 from silva_operators.simplicial.filters import Filter, Weighting
-from silva_operators.simplicial.harmonic import DEFAULT_ORDER, check_approximation
+from silva_operators.simplicial.harmonic import DEFAULT_ORDER
 from silva_operators.simplicial.neighbourhood import Neighbourhood
 from silva_operators.structure import Structure
 
@@ -128,8 +128,10 @@ class HarmonicGlobal(SimplicialTerm):
 
     def __init__(self, dim: int, exact: bool = False, order: int = DEFAULT_ORDER) -> None:
         super().__init__(dim)
-        check_approximation(order, None, exact)
-        self.exact, self.order = exact, order
+        check_positive(order=order)
+        if exact and order != DEFAULT_ORDER:
+            warn_unused("order", order, "on the exact projection")
+        self.exact, self.order = exact, DEFAULT_ORDER if exact else order
         self.proj = nn.Linear(dim, dim, bias=False)
 
     def bind(self, context: Context) -> Bound:

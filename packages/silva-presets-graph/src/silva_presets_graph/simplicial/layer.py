@@ -1,6 +1,6 @@
 """The equilibrium layer for signals on one rank of a complex."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Literal, get_args, overload
 
 from torch import Tensor, nn
@@ -15,15 +15,16 @@ from silva_operators import (
     Structure,
     Weighting,
 )
-from silva_operators.arguments import check_choice, check_positive
-from silva_operators.custom import declares_graphs_apart
-from silva_operators.field import announce
-from silva_operators.initialisation import stabilise
-from silva_operators.shortcuts import is_overridden, skippable
-from silva_operators.simplicial.cells import CellStructure
-from silva_operators.simplicial.complex import check_rank
-from silva_operators.simplicial.harmonic import DEFAULT_ORDER
-from silva_operators.simplicial.terms import Neighbours, SimplicialTerm
+from silva_operators.toolkit import (
+    DEFAULT_ORDER,
+    CellStructure,
+    check_choice,
+    check_positive,
+    check_rank,
+    skippable,
+    stabilise,
+    warn_unused,
+)
 from silva_solvers import SolverConfig, SolverResult
 
 Harmonic = Literal["approximate", "exact", "none"]
@@ -76,10 +77,8 @@ class SILVASimplicialLayer(SILVALayer):
         check_rank("rank", rank)
         check_choice("harmonic", harmonic, get_args(Harmonic))
         if harmonic != "approximate" and order_harmonic != DEFAULT_ORDER:
-            raise ValueError(
-                f"order_harmonic={order_harmonic} has no effect with harmonic={harmonic!r}; use "
-                "harmonic='approximate'."
-            )
+            warn_unused("order_harmonic", order_harmonic, f"with harmonic={harmonic!r}")
+            order_harmonic = DEFAULT_ORDER
         default = SolverConfig(alpha=0.5).with_unrolled_budget(UNROLLED_BUDGET)
         super().__init__(
             in_dim,
@@ -94,34 +93,26 @@ class SILVASimplicialLayer(SILVALayer):
             init=init,
         )
         self.rank, self.weighting = rank, weighting
-        sides: list[Neighbours] = ["upper", "lower"] if rank else ["upper"]
+        sides: list[Literal["upper", "lower"]] = ["upper", "lower"] if rank else ["upper"]
         self.local = nn.ModuleList(SANLocal(hidden_dim, s, n_filters, weighting) for s in sides)
         if harmonic != "none":
             self.global_term = HarmonicGlobal(hidden_dim, harmonic == "exact", order_harmonic)
         if init == "stable" and contraction is None:
-            for term in self._parts().all_terms:
+            for term in self._every_term():
                 stabilise(term)
 
     def bind(self, x: Tensor, structure: Structure, z0: Tensor | None = None) -> Field:
         """The field over rows laid out as (cells, samples); see :func:`record_fields`."""
         cells = _as_cells(structure)
-        if not all(isinstance(term, SimplicialTerm) for term in self._parts().all_terms):
+        if any(_may_read_edges(term) for term in self._every_term()):
             cells = cells.with_edges()
         start = None if z0 is None else self._state_rows("z0", z0, x, cells)
         return super().bind(cells.rows(x), cells, start)
 
-    def field_to_solve(self, x: Tensor, structure: Structure, z0: Tensor | None = None) -> Field:
-        """:meth:`bind`, with an overridden ``f`` honoured; it sees states in the signal's shape."""
-        if not is_overridden(self, "f"):
-            return super().field_to_solve(x, structure, z0)
+    def step_through_f(self, x: Tensor, structure: Structure) -> Callable[[Tensor], Tensor]:
+        """The step of a layer whose ``f`` is overridden; it sees states in the signal's shape."""
         cells = _as_cells(structure)
-        field = replace(
-            self.bind(x, cells, z0),
-            override=lambda z: cells.rows(self.f(cells.signal(z), x, cells.complex)),
-            separable=bool(declares_graphs_apart(self)),
-        )
-        announce(self, field)
-        return field
+        return lambda z: cells.rows(self.f(cells.signal(z), x, cells.complex))
 
     def solve(
         self, x: Tensor, structure: Structure, z0: Tensor | None, return_result: bool
@@ -164,6 +155,14 @@ class SILVASimplicialLayer(SILVALayer):
         *,
         return_result: Literal[True],
     ) -> SolverResult[Tensor]: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        complex: SimplicialComplex,
+        z0: Tensor | None = None,
+        return_result: bool = False,
+    ) -> Tensor | SolverResult[Tensor]: ...
     @skippable
     def forward(
         self,
@@ -185,6 +184,9 @@ class SILVASimplicialLayer(SILVALayer):
     if TYPE_CHECKING:
         __call__ = forward  # type: ignore[assignment]
 
+    def _every_term(self) -> list[nn.Module]:
+        return [term for role in self.terms().values() for term in role]
+
     def _state_rows(self, name: str, z: Tensor, x: Tensor, cells: CellStructure) -> Tensor:
         if z.shape != (*x.shape[:-1], self.hidden_dim):
             raise ValueError(
@@ -192,6 +194,12 @@ class SILVASimplicialLayer(SILVALayer):
                 f"{(*x.shape[:-1], self.hidden_dim)}: that of x, with hidden_dim channels."
             )
         return cells.rows(z)
+
+
+def _may_read_edges(term: nn.Module) -> bool:
+    if isinstance(term, SANLocal):
+        return term.neighbours == "edges"
+    return not isinstance(term, HarmonicGlobal)
 
 
 def _as_cells(structure: Structure) -> CellStructure:

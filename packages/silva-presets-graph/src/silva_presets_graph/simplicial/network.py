@@ -15,10 +15,13 @@ from silva_operators import (
     Weighting,
     build_mlp_head,
 )
-from silva_operators.arguments import check_choice
-from silva_operators.simplicial.cells import CellStructure
-from silva_operators.simplicial.harmonic import DEFAULT_ORDER
-from silva_operators.stack import plan_layers
+from silva_operators.toolkit import (
+    DEFAULT_ORDER,
+    CellStructure,
+    check_choice,
+    plan_layers,
+    warn_unused,
+)
 from silva_presets_graph.simplicial.layer import UNROLLED_BUDGET, Harmonic, SILVASimplicialLayer
 from silva_solvers import SolverConfig, SolverOptions
 
@@ -79,9 +82,7 @@ class SILVASimplicialNetwork(nn.Module):
         check_choice("task", task, get_args(SimplicialTask))
         check_choice("pooling", pooling, get_args(Pooling))
         if task == "simplex" and pooling != "mean":
-            raise ValueError(
-                f"pooling={pooling!r} has no effect on task='simplex'; use task='complex'."
-            )
+            warn_unused("pooling", pooling, "on task='simplex'")
         self.rank, self.task, self.pooling, self.weighting = rank, task, pooling, weighting
         plan = plan_layers(
             hidden_dim,
@@ -129,9 +130,27 @@ class SILVASimplicialNetwork(nn.Module):
         self,
         x: Tensor,
         complex: SimplicialComplex,
-        return_state: bool = False,
+        *,
+        return_state: Literal[True],
         return_results: bool = False,
     ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        complex: SimplicialComplex,
+        *,
+        return_state: bool = False,
+        return_results: Literal[True],
+    ) -> SILVANetworkOutput: ...
+    @overload
+    def forward(
+        self,
+        x: Tensor,
+        complex: SimplicialComplex,
+        return_state: bool = False,
+        return_results: bool = False,
+    ) -> Tensor | SILVANetworkOutput: ...
     def forward(
         self,
         x: Tensor,

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from silva_operators import Neighbourhood, SANLayer, Weighting
-from silva_operators.arguments import check_positive
-from silva_operators.simplicial.harmonic import (
+from silva_operators.toolkit import (
     DEFAULT_ORDER,
     ApproximateProjector,
+    Matrix,
     check_approximation,
+    check_positive,
+    neighbourhood_for,
+    warn_unused,
 )
-from silva_operators.simplicial.neighbourhood import Matrix, neighbourhood_for
-from silva_operators.simplicial.signals import check_signal
 
 
 class SAN(nn.Module):
@@ -51,7 +52,7 @@ class SAN(nn.Module):
         check_positive(order_harmonic=order_harmonic)
         check_approximation(order_harmonic, epsilon_harmonic)
         if n_layers == 1 and activation is not None:
-            raise ValueError("activation acts between layers, so it needs n_layers of at least 2.")
+            warn_unused("activation", activation, "with n_layers=1, since it acts between layers")
         self.out_channels = hidden_channels if out_channels is None else out_channels
         self.order_harmonic, self.epsilon_harmonic = order_harmonic, epsilon_harmonic
         widths = [in_channels, *[hidden_channels] * (n_layers - 1), self.out_channels]
@@ -78,7 +79,6 @@ class SAN(nn.Module):
             projector: One from :meth:`SimplicialComplex.projector`, such as the exact one, to use
                 instead of building the approximation on every call.
         """
-        check_signal(x)
         upper = neighbourhood_for(x, laplacian_up, "laplacian_up")
         lower = neighbourhood_for(x, laplacian_down, "laplacian_down")
         order, epsilon = self.order_harmonic, self.epsilon_harmonic
