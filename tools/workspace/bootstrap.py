@@ -74,11 +74,18 @@ def _editable_state(package: Package) -> list[str]:
 def _pip(step: str, *arguments: str) -> None:
     if not executable(VENV, "pip").exists():
         _create_environment()
-    print(f"Installing {step} in {VENV} ...", flush=True)
-    # Without --no-warn-conflicts, pip reports the peers' NumPy pins as an error at every step.
-    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *arguments]
-    if subprocess.run(command, check=False).returncode:
-        sys.exit(f"error: pip could not install {step}; fix the cause above and run this again")
+    patience = " (with PyTorch, this takes a few minutes)" if step == "libraries" else ""
+    print(f"Installing {step} in {VENV}{patience} ...", flush=True)
+    process = subprocess.run(
+        [PYTHON, "-m", "pip", "install", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if process.returncode:
+        sys.exit(f"{process.stdout}\nerror: pip could not install {step}; see the cause above")
 
 
 def _create_environment() -> None:
