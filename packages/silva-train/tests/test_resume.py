@@ -46,6 +46,7 @@ def test_a_run_killed_mid_epoch_resumes_to_the_same_result(silva, python, data, 
 
     resumed = silva(*command, broken, "--resume")
     assert f"Resuming after epoch {finished}" in resumed.err
+    assert "--patience 4 ran out" in resumed.err
     assert timeless(broken) == timeless(whole)
     for name in ("model.safetensors", "metrics.json", "test_predictions.csv"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes()

@@ -70,6 +70,10 @@ def test_a_row_with_too_many_cells_is_marked_and_loses_no_text(table):
     assert read.select([0, 2]).errors == {}
 
 
+def test_accents_are_the_same_however_they_were_encoded(table):
+    assert table("Cafe\u0301,b\nZoe\u0308,1\n").texts("caf\u00e9") == ["Zo\u00eb"]
+
+
 def test_one_column(table):
     assert table("smiles\nCCO\n\nCC\n").texts("smiles") == ["CCO", "CC"]
     assert table("v\n1,5\n2,5\n", expect=["v"]).numbers("v") == ([1.5, 2.5], {})

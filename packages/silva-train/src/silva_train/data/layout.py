@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from silva_train.data.numbers import is_number
 
@@ -24,7 +25,7 @@ class Layout:
 
 def fold(name: str) -> str:
     """Return the form in which column names are compared: no case, spaces, ``_`` or ``-``."""
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", name).casefold()
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", normalize("NFC", name)).casefold()
 
 
 def records(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unicodedata import normalize
 
 from silva_train.data.layout import find_layout, fold, records, used_width
 from silva_train.data.numbers import MISSING, decimal_marks, is_number, parse_numbers
@@ -78,9 +79,9 @@ class Table:
         return found
 
     def texts(self, name: str) -> list[str]:
-        """Return a column's cells, without stray spaces."""
+        """Return a column's cells, without stray spaces, and with accents composed (NFC)."""
         position = self._positions[self.column(name)]
-        return [row[position].strip() for row in self.rows]
+        return [normalize("NFC", row[position].strip()) for row in self.rows]
 
     def numbers(self, name: str) -> tuple[list[float], dict[int, str]]:
         """Return a column as numbers, NaN where blank, ``NA`` or bad, and each bad row's reason.

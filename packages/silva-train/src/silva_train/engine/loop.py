@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import sys
 import tempfile
 import time
@@ -86,7 +87,7 @@ class _Loop:
         self._permission = {"resume": resume, "overwrite": overwrite}
         self._train = Batches(job.train, "training", fabric.global_rank, fabric.world_size)
         self._val = Batches(job.val, "validation", fabric.global_rank, fabric.world_size)
-        if job.test is not None:
+        if job.test is not None:  # A bad test loader is refused now, not after training.
             Batches(job.test, "test", fabric.global_rank, fabric.world_size)
         self._stepper = Stepper(job, fabric)
         self._metric = monitored_metric(job.objective, job.config.monitor)
@@ -116,7 +117,7 @@ class _Loop:
                 bar.set_description(f"epoch {progress.epoch + 1}/{config.epochs}", refresh=False)
                 record = self._epoch(bar)
                 shown = dict.fromkeys(("train_loss", f"val_{self._metric}", "val_residual"))
-                status = {name: f"{record[name]:.3g}" for name in shown}
+                status = {key: f"{record[key]:.3g}" for key in shown if not math.isnan(record[key])}
                 skipped = {"skipped": progress.skipped} if progress.skipped else {}
                 bar.set_postfix(status | skipped, refresh=False)
                 self._save()
@@ -128,7 +129,14 @@ class _Loop:
             )
         if not self._started:
             self._save()
-        if self._fabric.is_global_zero and self._failure:
+        if self._fabric.is_global_zero:
+            self._summarise()
+
+    def _summarise(self) -> None:
+        config, progress = self._job.config, self.progress
+        why = f"; --patience {config.patience} ran out" if progress.epoch < config.epochs else ""
+        _log.info("Keeping the best epoch, %d of %d%s", progress.best_epoch, progress.epoch, why)
+        if self._failure:
             _log.warning(
                 "Skipped %d of %d steps. The last: %s",
                 progress.skipped,
