@@ -60,6 +60,16 @@ def test_held_out_labels_never_reach_the_inputs(save, read, villages):
     assert clean.description["known_labels"] == flipped.description["known_labels"]
 
 
+def test_known_labels_are_the_neighbours_training_labels(save, read, villages):
+    data = read(**save(**villages), target="label", known_labels=True)
+    inputs, known = whole(data), torch.full((30,), torch.nan)
+    for node, row in enumerate(villages["nodes"][1:]):
+        known[node] = (row[3] == "b") - 0.5 if row[4] == "train" else torch.nan
+    links = torch.zeros(30, 30).index_put(tuple(inputs.edge_index), torch.ones(()))
+    links = links / links.sum(0).sqrt() * ~known.isnan()
+    torch.testing.assert_close(inputs.x[:, 4], links @ known.nan_to_num() / links.sum(1))
+
+
 def test_a_label_is_hidden_in_the_step_that_scores_it(save, read, villages):
     def step():
         data = read(**save(**villages), target="label", known_labels=True)
@@ -82,6 +92,8 @@ def test_a_label_is_hidden_in_the_step_that_scores_it(save, read, villages):
         ("name", lambda number, _: f"person {number}"),
         ("row", lambda number, _: number),
         ("other_split", lambda number, _: ("train", "test")[number % 2]),
+        ("paper_id", lambda number, _: 1000 + 7 * number),
+        ("fold", lambda number, _: number % 3),
         ("notes", lambda *_: ""),
     ],
 )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
@@ -19,7 +20,11 @@ Features = Mapping[str, Sequence[str] | None]
 _MOST_CATEGORIES = 256
 _FEWEST_TO_JUDGE = 20
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
-_MASKS = {fold(f"{word} mask") for word in _SPLIT_WORDS}
+_SPLIT_NAMES = {
+    "split",
+    "fold",
+    *(name for word in _SPLIT_WORDS for name in (f"{word}mask", f"is{word}")),
+}
 
 _log = logging.getLogger("silva_train")
 
@@ -47,18 +52,13 @@ def is_split(table: Table, column: str) -> bool:
 
 
 def choose_features(
-    table: Table,
-    taken: Collection[str],
-    targets: Sequence[str],
-    seen: Tensor,
-    options: TrainOptions,
+    table: Table, taken: Collection[str], seen: Tensor, options: TrainOptions
 ) -> Features:
     """Take every column that has no other job and does not give the answer away.
 
     Args:
         table: Of nodes or of graphs.
         taken: Its id, graph, target and split columns.
-        targets: Its target columns.
         seen: The rows that training sees; categories come from these.
         options: The user's flags.
     """
@@ -71,7 +71,7 @@ def choose_features(
                 "so it cannot be a feature; take it out of --features and --categorical"
             )
     features: dict[str, list[str] | None] = {}
-    answers = {target: table.texts(target) for target in targets}
+    answers = {target: table.texts(target) for target in named_in(table, options.target)}
     rows = seen.tolist()
     for column in dict.fromkeys([*asked, *codes] if options.features else table.columns):
         if column in (*taken, *ignored):
@@ -148,13 +148,16 @@ def _unfit(
 ) -> str | None:
     """Why a column must not be a feature, if it must not."""
     distinct = set(texts)
-    if fold(column) in _MASKS or is_split(table, column):
-        return "marks a split"
+    if fold(column) in _SPLIT_NAMES or is_split(table, column):
+        return "marks a split (see --split-column)"
     if all(text.casefold() in MISSING for text in distinct):
         return "is empty"
     if categories is not None and (not categories or len(distinct) > max(20, 0.9 * len(texts))):
         return "holds names or free text"
-    if is_unnamed(column) or _counts_rows(texts, distinct):
+    names_ids = bool(re.search(r"(^|[\W_])id$", column, re.IGNORECASE)) and len(distinct) == len(
+        texts
+    )
+    if names_ids or is_unnamed(column) or _counts_rows(texts, distinct):
         return "numbers the rows (list it in --features to keep it)"
     for target, answer in answers.items():
         if _restates(column, texts, target, answer):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from silva_presets_graph.inputs import Task
-from silva_presets_graph.train.graph.columns import choose_features, is_split, named_in
+from silva_presets_graph.train.graph.columns import Features, choose_features, is_split, named_in
 from silva_presets_graph.train.graph.graphs import (
     FEWEST_TO_BATCH,
     LabelledGraphs,
@@ -52,20 +52,7 @@ def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
 
     seen = training_nodes(tables.graphs, level, split)
     jobs = [*reserved, *filter(None, [layout.graph_column, found and found[1]])]
-
-    taken = named_in(nodes.table, [*jobs, *options.ignore, *filter(None, [layout.id_column])])
-
-    def features_of(table: Table, key: str | None, rows: Tensor) -> dict[str, Sequence[str] | None]:
-        own = named_in(table, [*jobs, key or table.columns[-1]])
-        return dict(choose_features(table, own, named_in(table, options.target), rows, options))
-
-    node_features = features_of(nodes.table, layout.id_column, torch.tensor(nodes.rows)[seen])
-    if layout.graph_column is None and not options.features:
-        _refuse_unnamed_graphs(tables, [name for name in nodes.table.columns if name not in taken])
-    graph_features = {}
-    if graph_table is not None:
-        own = torch.tensor(tables.graph_rows)[torch.unique(tables.graphs.graph_of_node[seen])]
-        graph_features = features_of(graph_table, layout.name_column, own[own >= 0])
+    node_features, graph_features = _find_features(tables, jobs, seen, options)
     graphs, rows = tables.encode(node_features, graph_features, level)
 
     spoilt = set(rows.units[list(rows.errors)].tolist())
@@ -110,6 +97,24 @@ def _check_names(options: TrainOptions, tables: Sequence[Table], of_edges: Seque
                         f"{flag} {part!r} is no column of {sources}; "
                         f"{candidates(part, dict.fromkeys(known))}"
                     )
+
+
+def _find_features(
+    tables: Tables, jobs: Sequence[str], seen: Tensor, options: TrainOptions
+) -> tuple[Features, Features]:
+    """The features of nodes and of graphs, given the columns with other jobs and the seen nodes."""
+    table, layout = tables.nodes.table, tables.layout
+    # A table of nodes made from the edges has its ids last.
+    taken = named_in(table, [*jobs, layout.id_column or table.columns[-1]])
+    of_nodes = choose_features(table, taken, torch.tensor(tables.nodes.rows)[seen], options)
+    if layout.graph_column is None and not options.features:
+        skipped = {*taken, *named_in(table, options.ignore)}
+        _refuse_unnamed_graphs(tables, [name for name in table.columns if name not in skipped])
+    if tables.graph_table is None or layout.name_column is None:
+        return of_nodes, {}
+    rows = torch.tensor(tables.graph_rows)[torch.unique(tables.graphs.graph_of_node[seen])]
+    taken = named_in(tables.graph_table, [*jobs, layout.name_column])
+    return of_nodes, choose_features(tables.graph_table, taken, rows[rows >= 0], options)
 
 
 def _refuse_unnamed_graphs(tables: Tables, columns: Iterable[str]) -> None:
