@@ -13,8 +13,8 @@ def fingerprint(data):
     """A number that depends on the labelled graph, but not on the order of atoms or bonds."""
     source, target = data.x.double()[data.edge_index]
     edges = torch.cat([source, target, data.edge_attr.double()], dim=1)
-    return sum(float((rows @ torch.arange(rows.shape[1]).double().cos()).sin().sum())
-               for rows in (data.x.double(), edges))  # fmt: skip
+    mixed = [rows @ torch.arange(rows.shape[1]).double().cos() for rows in (data.x.double(), edges)]
+    return torch.cat(mixed).sin().sum().item()
 
 
 @pytest.mark.parametrize(
@@ -23,10 +23,12 @@ def fingerprint(data):
 def test_the_order_of_writing_does_not_matter(smiles):
     spellings = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(smiles), 8, randomSeed=1)
     spellings.append(Chem.MolToSmiles(Chem.AddHs(Chem.MolFromSmiles(smiles))))
+    expected = pytest.approx(fingerprint(featurize(smiles)), abs=1e-4)
     for spelling in spellings:
-        expected = pytest.approx(fingerprint(featurize(smiles)), abs=1e-4)
         assert fingerprint(featurize(spelling)) == expected
-        assert fingerprint(featurize(Chem.MolFromSmiles(spelling))) == expected
+    molecule = Chem.MolFromSmiles(smiles)
+    for form in (Chem.AddHs(molecule), Chem.MolFromMolBlock(Chem.MolToMolBlock(molecule))):
+        assert fingerprint(featurize(form)) == expected
 
 
 @pytest.mark.parametrize(

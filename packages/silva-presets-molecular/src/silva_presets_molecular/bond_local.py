@@ -66,7 +66,7 @@ class GatedBondLocal(LocalTerm):
             constant = self.message(adjacency.sum_by_target(functional.silu(messages)))
 
             def step(y: Tensor) -> Tensor:
-                gathered = aggregate(gates, y.unflatten(1, (self.groups, -1)), adjacency)
+                gathered = aggregate(gates, torch.unflatten(y, 1, (self.groups, -1)), adjacency)
                 return torch.addmm(constant, gathered.flatten(1), weight.T)
 
             return step

@@ -98,7 +98,7 @@ class ColumnEmbedding(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if len(self.sizes) > 1:
             destination[prefix + "columns"] = torch.tensor(len(self.sizes), device="cpu")
 

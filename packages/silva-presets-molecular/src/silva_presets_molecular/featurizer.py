@@ -12,7 +12,7 @@ from rdkit import Chem
 from rdkit.Chem import rdMolDescriptors
 
 from silva_presets_molecular.geometric import Data
-from silva_presets_molecular.parsing import check_size, parse_smiles
+from silva_presets_molecular.parsing import parse_smiles, sanitised
 
 Array = NDArray[np.float32]
 _Hybrid, _Type, _Stereo = Chem.HybridizationType, Chem.BondType, Chem.BondStereo
@@ -100,9 +100,10 @@ class MoleculeFeaturizer:
         """
         if isinstance(molecule, str):
             molecule = parse_smiles(molecule)
-        if not isinstance(molecule, Chem.Mol):
+        elif isinstance(molecule, Chem.Mol):
+            molecule = sanitised(molecule, "the molecule")
+        else:
             raise TypeError(f"Expected a SMILES or an RDKit molecule, not {molecule!r}.")
-        check_size(molecule, "the molecule")
         atoms = [molecule.GetAtomWithIdx(index) for index in range(molecule.GetNumAtoms())]
         bonds = [molecule.GetBondWithIdx(index) for index in range(molecule.GetNumBonds())]
         ends = np.array([(b.GetBeginAtomIdx(), b.GetEndAtomIdx()) for b in bonds], np.int64)
@@ -167,4 +168,4 @@ def _contributions(molecule: Chem.Mol) -> Array:
     np.add.at(crippen, holders, crippen[atoms:].copy())
     polar = rdMolDescriptors._CalcTPSAContribs(molecule)
     # Scaled to a spread of about 1.
-    return (np.column_stack([crippen[:atoms], polar]) / (0.4, 4, 10)).astype(np.float32)
+    return np.asarray(np.column_stack([crippen[:atoms], polar]) / (0.4, 4, 10), np.float32)

@@ -162,12 +162,12 @@ class SILVAMolecularNetwork(nn.Module):
     ) -> Tensor | SILVANetworkOutput:
         """Predict as :meth:`SILVAMolecularRegressor.forward` does, from continuous features."""
         x, structure = read_molecules(data, x, edge_index, edge_attr, batch, num_graphs)
-        hidden: Tensor = self.atom_encoder(x)
+        hidden = self.atom_encoder(x)
 
         def link(index: int, state: Tensor) -> Tensor:
             nonlocal hidden
-            hidden = hidden + self.updates[index](state)
-            return hidden
+            hidden = updated = torch.add(hidden, self.updates[index](state))
+            return updated
 
         solved = self.layers(hidden, structure, link, return_results)
         atoms = self.norm(link(len(self.layers) - 1, solved.states[-1]))

@@ -2,8 +2,8 @@
 
 from rdkit import Chem, rdBase
 
-MAX_ATOMS = 1000
-_MAX_CHARACTERS = 20 * MAX_ATOMS
+_MAX_ATOMS = 1000
+_MAX_CHARACTERS = 20 * _MAX_ATOMS
 _SHOWN = 60
 
 
@@ -24,13 +24,13 @@ def parse_smiles(smiles: str) -> Chem.Mol:
         odd = next(each for each in text if not (each.isascii() and each.isprintable()))
         raise ValueError(f"{shown} holds the character {odd!a}; remove it")
     options = Chem.SmilesParserParams()
-    options.parseName = options.sanitize = options.removeHs = False
+    options.parseName = options.sanitize = options.removeHs = False  # type: ignore[assignment]
     with rdBase.BlockLogs():
         molecule = Chem.MolFromSmiles(text, options)
     if molecule is None:
         hint = "it holds a space" if " " in text else "check its symbols, brackets and ring numbers"
         raise ValueError(f"{shown} cannot be parsed: {hint}")
-    return _sanitised(molecule, shown)
+    return sanitised(molecule, shown)
 
 
 def parse_mol_block(block: str) -> Chem.Mol:
@@ -39,19 +39,17 @@ def parse_mol_block(block: str) -> Chem.Mol:
         molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
     if molecule is None:
         raise ValueError("the structure is no valid mol block; export it again")
-    return _sanitised(molecule, "the structure")
+    return sanitised(molecule, "the structure")
 
 
-def check_size(molecule: Chem.Mol, shown: str) -> None:
+def sanitised(molecule: Chem.Mol, shown: str) -> Chem.Mol:
+    """A checked copy with implicit hydrogens and perceived stereochemistry."""
     atoms = molecule.GetNumAtoms()
     if not atoms:
         raise ValueError(f"{shown} has no atoms")
-    if (heavy := molecule.GetNumHeavyAtoms()) > MAX_ATOMS or atoms > 4 * MAX_ATOMS:
-        raise ValueError(f"{shown} has {atoms} atoms, {heavy} heavy; the limit is {MAX_ATOMS}")
-
-
-def _sanitised(molecule: Chem.Mol, shown: str) -> Chem.Mol:
-    check_size(molecule, shown)
+    if (heavy := molecule.GetNumHeavyAtoms()) > _MAX_ATOMS or atoms > 4 * _MAX_ATOMS:
+        raise ValueError(f"{shown} has {atoms} atoms, {heavy} heavy; the limit is {_MAX_ATOMS}")
+    molecule = Chem.Mol(molecule)
     try:
         with rdBase.BlockLogs():
             Chem.SanitizeMol(molecule)

@@ -100,9 +100,9 @@ class SILVAMolecularLayer(SILVALayer):
             mode = self._mode_for(value)  # type: ignore[arg-type]
             if mode != self.dropout_mode:
                 self._use_dropout(mode)
-        super().__setattr__(name, value)  # type: ignore[arg-type]
+        super().__setattr__(name, value)
 
-    @overload  # type: ignore[override]
+    @overload
     def f(
         self,
         z: Tensor,
@@ -153,7 +153,7 @@ class SILVAMolecularLayer(SILVALayer):
             terms = [term for role, term in field.branches(z).items() if role != "stimulus"]
         return stepped, quadratic_interaction_energy(z, sum(terms, torch.zeros_like(z)))
 
-    @overload  # type: ignore[override]
+    @overload
     def forward(
         self,
         x_input: Tensor,

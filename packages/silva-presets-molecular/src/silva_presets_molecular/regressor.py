@@ -213,7 +213,7 @@ class SILVAMolecularRegressor(nn.Module):
         cannot be shrunk to make up for a small one.
         """
         for before, connector in zip(self.layers, self.connectors, strict=False):
-            connector.weight.div_(before.norm.weight)
+            connector.get_parameter("weight").div_(before.get_parameter("norm.weight"))
         if isinstance(self.atom_encoder, FeatureProjection):
             nn.init.normal_(self.atom_encoder.bias, std=0.5)
 

@@ -96,12 +96,13 @@ def _parse(line: int, text: str) -> _Record:
         # Editors add and remove blank lines above a record, which would shift its header.
         above = text.count("\n", 0, counts.start())
         lines = (["\n"] * _HEADER_LINES + lines)[above:]
-    fields, error = {}, None
+    fields: dict[str, tuple[str, str]] = {}
     for name, value in _FIELD.findall(text, end):
         name, value = " ".join(name.split()), value.strip()
         _, earlier = fields.setdefault(name.casefold(), (name, value))
         if earlier != value:
             fields[name.casefold()] = name, f"{earlier}\n{value}"
+    error = None
     if len(ends) != 1:
         error = f"the record has {len(ends)} lines 'M  END'; end each structure so, then with $$$$"
     return _Record(line, lines[0].strip(), "".join(lines) if ends else "", fields, error)

@@ -14,7 +14,6 @@ def scaffold_of(molecule: Chem.Mol) -> str:
     Chem.RemoveStereochemistry(flat)
     with rdBase.BlockLogs():
         scaffold = MurckoScaffold.GetScaffoldForMol(flat)  # type: ignore[no-untyped-call]
-    # A counter-ion has no ring, and leaves nothing behind.
     return Chem.MolToSmiles(scaffold)
 
 
