@@ -18,10 +18,10 @@ RING = torch.stack([NODES, NODES.roll(1)])
 
 def fit(model, *arguments, **keywords):
     """The loss before and after a few steps towards a random target."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     target = torch.randn_like(model(*arguments, **keywords))
     losses = []
-    for _ in range(30):
+    for _ in range(60):
         loss = (model(*arguments, **keywords) - target).square().mean()
         optimizer.zero_grad()
         loss.backward()
@@ -94,14 +94,17 @@ FITS = {
 }
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
     versions = {d.name: d.version for d in metadata.distributions() if d.name.startswith("silva")}
     tasks = metadata.entry_points(group="silva.tasks").names if "silva-train" in versions else ()
+    losses = {}
+    for name in sorted(FITS.keys() & versions.keys()):
+        torch.manual_seed(0)
+        losses[name] = FITS[name]()
     report = {
         "versions": versions,
         "backend": silva_operators.backend(),
         "has_torchvision": find_spec("torchvision") is not None,
-        "losses": {name: FITS[name]() for name in FITS if name in versions},
+        "losses": losses,
         "metrics": {task: train_by_command(task) for task in TASKS if task in tasks},
     }
     print(json.dumps(report))
