@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 from torch.testing import assert_close
 
@@ -10,16 +11,14 @@ from silva_operators import SILVALayer
 from .presets import gradients, ring, star
 
 SETTINGS = {"max_iter": 2}
-# Between them, every operator and readout; a second entry of a family varies how it is solved.
+# With the other tests below, each family on batches both with and without num_graphs.
 CASES = [
-    ("graph", {}, "uncounted"),
     ("graph-topk", {"contraction": 0.9}, "counted"),
     ("graph-mean-static", {"solver": "anderson"}, "counted"),
     ("generic-topk", {}, "uncounted"),
     ("conv", {}, None),
     ("cortex", {"attention_mode": "multi-head"}, None),
     ("molecular", {}, "uncounted"),
-    ("molecular-measured", {}, "counted"),
     ("simplicial", {}, None),
     ("san", None, None),
     ("diffusion", {}, "counted"),
@@ -48,8 +47,28 @@ def test_one_graph(preset, options, graphs):
 
 
 @pytest.mark.parametrize("name", ["graph"])
+def test_default_compilation_needs_no_num_graphs(preset):
+    model, inputs = preset.build_shallow(**SETTINGS), preset.inputs() | {"num_graphs": None}
+    assert_close(torch.compile(model, backend="eager")(**inputs), model(**inputs))
+
+
+@pytest.mark.parametrize("name", ["graph"])
+def test_one_layer_may_be_compiled(preset):
+    model, inputs, graphs = preset.build(**SETTINGS), preset.inputs(), []
+    expected = model(**inputs)
+    options = {"fullgraph": True, "backend": lambda graph, _: graphs.append(graph) or graph}
+    model.layers[0].compile(**options)
+    model.layers[1] = torch.compile(model.layers[1], **options)
+    assert_close(model(**inputs), expected)
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize("name", ["graph"])
 def test_inductor(preset):
-    assert_compiles(preset.build_shallow(**SETTINGS), preset.inputs(), "inductor")
+    model, inputs = preset.build_shallow(**SETTINGS), preset.inputs() | {"num_graphs": None}
+    # Trusting the processor's flags saves a trial compilation for each instruction set.
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
+        assert_compiles(model, inputs, "inductor")
 
 
 @pytest.mark.parametrize("name", ["molecular"])

@@ -19,11 +19,11 @@ HOSTILE = [
 ]
 
 
-def rescale(model, largest):
-    """Scale each weight tensor by a factor of its own, so that every term gets to dominate."""
+def rescale(model, largest, spread=1.5):
+    """Scale each weight tensor by up to `largest`; a spread lets every term get to dominate."""
     with torch.no_grad():
         for weight in model.parameters():
-            weight.mul_(largest ** (1 - 1.5 * float(torch.rand(())) ** 2))
+            weight.mul_(largest ** (1 - spread * float(torch.rand(())) ** 2))
 
 
 def fields_of(model, inputs):
@@ -77,10 +77,10 @@ def search(model, inputs):
 @pytest.mark.parametrize("name", EQUILIBRIA)
 def test_no_search_beats_the_bound(preset):
     inputs, worst = preset.inputs(F64, preset.samples(HOSTILE)), 0.0
-    for trial, largest in enumerate((3, 100)):
+    for trial, scales in enumerate([(3, 1.5), (100, 1.5), (100, 0)]):
         model = preset.build_shallow(F64, contraction=0.9, max_iter=1)
         torch.manual_seed(trial)
-        rescale(model, largest)
+        rescale(model, *scales)
         worst = max(worst, search(model, inputs))
     assert 0.05 < worst <= model.layers[0].lipschitz_bound() * (1 + 1e-6) <= 0.9001
 

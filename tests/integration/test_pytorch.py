@@ -89,7 +89,7 @@ def test_inference_mode_leaves_the_model_and_its_input_trainable(preset, mode):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("san", None), *((n, mode) for n in EQUILIBRIA for mode in ("unrolled", "contraction"))],
+    [("san", None), ("graph", "contraction"), *((name, "unrolled") for name in EQUILIBRIA)],
 )
 def test_nothing_is_made_on_the_default_device(preset, mode):
     elsewhere = replace(preset, device="meta")

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from silva_operators import Bound, GraphLocal, LocalTerm, SILVALayer, SILVAStack, Structure
 from silva_operators import structure as structure_module
@@ -78,8 +79,38 @@ def test_a_global_hook_sees_every_branch():
     layer, seen = built(), []
     with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
         found = in_stack(layer)
-    assert [seen.count(module) for module in (layer, layer.local, layer.norm)] == [1, 3, 3]
+    assert [seen.count(module) for module in (layer, layer.local, layer.global_term)] == [1, 3, 3]
     assert_close(found, alone(layer))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"contraction": 0.9}, {"config": SolverConfig(backward_mode="implicit"), "init": "stable"}],
+)
+def test_a_profiler_leaves_anchors_and_frozen_neighbourhoods_alone(options):
+    layer = built(local="topk", global_term="gated_mean", self_term=nn.Linear(8, 8), **options)
+    with FlopCounterMode(display=False) as counter:
+        found = in_stack(layer)
+    assert counter.get_total_flops() > 0
+    assert_close(found, alone(layer))
+
+
+@pytest.mark.parametrize("part", ["local", "norm"])
+def test_a_hook_that_could_break_a_contraction_is_refused(part):
+    layer = built(contraction=0.9)
+    getattr(layer, part).register_forward_hook(lambda module, args, out: 9 * out)
+    for use in (layer.lipschitz_bound, lambda: alone(layer)):
+        with pytest.raises(ValueError, match=r"contractive field with a hook.*record_fields"):
+            use()
+
+
+def test_the_stimulus_may_be_assigned_under_either_name():
+    layer = built()
+    layer.input_injection = encoder = nn.Linear(3, 8)
+    assert layer.stimulus is layer.input_injection is encoder
+    layer.stimulus = nn.Linear(3, 4)
+    with pytest.raises(ValueError, match=r"stimulus has shape \(5, 4\).*width 8"):
+        alone(layer)
 
 
 def test_a_hooked_layer_still_counts_empty_graphs():

@@ -134,6 +134,14 @@ def test_per_sample_gradients_with_torch_func(solver):
     assert_close(torch.func.vmap(torch.func.grad(loss))(x), torch.stack(expected))
 
 
+def test_an_unrolled_solve_under_vmap_takes_its_whole_budget():
+    def solve(x):
+        return fixed_point(lambda z: x + 0.5 * z, torch.zeros_like(x), SolverConfig(max_iter=3))
+
+    x = torch.randn(4, 2)
+    assert_close(torch.func.vmap(solve)(x), 1.75 * x)
+
+
 @pytest.fixture
 def compiled():
     torch.compiler.reset()

@@ -13,6 +13,7 @@ from silva_operators.custom import keeps_graphs_apart
 from silva_operators.field import Field
 from silva_operators.operators.top_k import TopKGlobalAttention, TopKLocal
 from silva_operators.output import Activation, bind_output, fastest
+from silva_operators.shortcuts import can_skip, has_hooks
 from silva_solvers import SolverConfig
 
 
@@ -42,12 +43,26 @@ class Parts:
         return chooses and self.contraction is None
 
     def check_contraction(self) -> None:
-        if self.contraction is not None:
-            maps = [self.activation, self.output_activation, self.norm]
-            check_contraction(self.contraction, self.all_terms, maps, self.dropout)
+        if self.contraction is None:
+            return
+        maps = [self.activation, self.output_activation, self.norm]
+        for part in (*self.all_terms, *maps):
+            if isinstance(part, nn.Module) and _has_lost_bound(part):
+                raise ValueError(
+                    f"{type(part).__name__} cannot be part of a contractive field with a hook or "
+                    "an overridden forward, which could change its gain. Remove that, or use "
+                    "contraction=None. To watch it, hook the layer or use record_fields."
+                )
+        check_contraction(self.contraction, self.all_terms, maps, self.dropout)
 
     def field(self, context: Context, start: Tensor, config: SolverConfig) -> Field:
         """Bind every part."""
+        norm, shape = self.norm, tuple(context.like.shape)
+        if isinstance(norm, nn.LayerNorm) and shape[-1] != norm.normalized_shape[-1]:
+            raise ValueError(
+                f"The stimulus has shape {shape}, but the LayerNorm has width "
+                f"{norm.normalized_shape[-1]}; make them agree, or use normalize=False."
+            )
         signal = fastest(self.activation)
         if self.contraction is not None:
             context = replace(context, anchor=signal(context.like), norm=self.contraction_norm)
@@ -104,6 +119,12 @@ class Parts:
             or any(term.per_graph for role in terms.values() for term in role)
             or any(isinstance(term, TopKLocal | TopKGlobalAttention) for term in self.all_terms)
         )
+
+
+def _has_lost_bound(part: nn.Module) -> bool:
+    if hasattr(part, "lipschitz_bound"):
+        return False
+    return not can_skip(part) if isinstance(part, Operator) else has_hooks(part)
 
 
 def _without_batch_dims(config: SolverConfig) -> SolverConfig:

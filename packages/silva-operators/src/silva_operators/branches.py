@@ -22,7 +22,7 @@ from silva_operators.operators.mean_field import (
     StaticMeanFieldGlobal,
 )
 from silva_operators.operators.top_k import TopKGlobalAttention, TopKLocal
-from silva_operators.shortcuts import can_skip
+from silva_operators.shortcuts import can_skip, has_global_hooks
 
 _NAMED: dict[str, dict[str, Callable[..., Operator]]] = {
     "self_term": {"linear": SelfInteraction},
@@ -103,7 +103,9 @@ def terms_of(branch: nn.Module | None) -> list[nn.Module]:
 
 def bind_term(term: nn.Module, context: Context) -> Bound:
     """Bind an operator, or adapt any other module."""
-    if not (isinstance(term, Operator) and can_skip(term)):
+    # Anchors and frozen neighbourhoods exist only when bound, and a profiler must not undo them.
+    is_watched = has_global_hooks() and context.anchor is None and context.frozen is None
+    if is_watched or not (isinstance(term, Operator) and can_skip(term)):
         return bind_module(term, context)
     term.check_signal(context.like)
     bound = term.bind(context)

@@ -129,8 +129,7 @@ def bind_module(module: nn.Module, context: Context) -> Bound:
     if (gain := stated_gain(module, context)) is None:
         raise ValueError(
             f"{owner} cannot be part of a contractive field: it states no finite bound. Give it a "
-            f"method lipschitz_bound(norm) for norm={context.norm!r}, or use contraction=None. (A "
-            "built-in operator loses its bound to a hook or an overridden forward.)"
+            f"method lipschitz_bound(norm) for norm={context.norm!r}, or use contraction=None."
         )
     return Bound(step, gain)
 

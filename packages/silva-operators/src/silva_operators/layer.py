@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast, get_args, overload
 
 import torch
 from torch import Tensor, nn
@@ -142,11 +142,19 @@ class SILVALayer(EquilibriumModule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # torch would register the module beside the one that runs.
-        if name in self.attribute_names and not hasattr(type(self), name):
+        if name == "input_injection":
+            name = self.attribute_names.get("stimulus", "stimulus")
+        elif name in self.attribute_names and not hasattr(type(self), name):
             raise AttributeError(
                 f"{type(self).__name__} has no {name}; assign {self.attribute_names[name]}."
             )
         super().__setattr__(name, value)
+
+    @property
+    def input_injection(self) -> nn.Module:
+        """The stimulus's module, under the name that the presets share."""
+        name = self.attribute_names.get("stimulus", "stimulus")
+        return cast(nn.Module, super().__getattr__(name))
 
     def terms(self) -> dict[str, list[nn.Module]]:
         """The modules that are summed into ``"self"``, ``"local"`` and ``"global"``."""

@@ -29,7 +29,13 @@ def has_hooks(module: nn.Module) -> bool:
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or torch_modules._global_forward_hooks
+    )
+
+
+def has_global_hooks() -> bool:
+    """Whether something, usually a profiler, watches every module."""
+    return bool(
+        torch_modules._global_forward_hooks
         or torch_modules._global_forward_pre_hooks
         or torch_modules._global_backward_hooks
         or torch_modules._global_backward_pre_hooks

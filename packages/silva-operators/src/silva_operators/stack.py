@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from silva_operators.arguments import check_positive
 from silva_operators.kernels.tail import tanh
 from silva_operators.layer import SILVALayer
-from silva_operators.shortcuts import can_skip, is_overridden
+from silva_operators.shortcuts import can_skip, has_global_hooks, is_overridden
 from silva_operators.structure import Structure
 from silva_solvers import SolverConfig, SolverResult
 
@@ -89,7 +89,8 @@ def _run(
     layer: nn.Module, x: Tensor, structure: Structure, return_result: bool
 ) -> Tensor | SolverResult[Tensor]:
     own_forward = isinstance(layer, SILVALayer) and is_overridden(layer, "forward")
-    if isinstance(layer, SILVALayer) and can_skip(layer) and layer._compiled_call_impl is None:
+    needs_call = has_global_hooks() or layer._compiled_call_impl is not None
+    if isinstance(layer, SILVALayer) and can_skip(layer) and not needs_call:
         return layer.solve(x, structure, None, return_result)
     # Wrappers for compiling or checkpointing pass attributes through.
     inputs_from = getattr(layer, "inputs_from", None)

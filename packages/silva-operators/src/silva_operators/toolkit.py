@@ -28,6 +28,7 @@ from silva_operators.protocols import OneOrMore
 from silva_operators.shortcuts import affine_parts, is_plain, skippable
 from silva_operators.simplicial.cells import CellStructure
 from silva_operators.simplicial.complex import check_rank
+from silva_operators.simplicial.filters import recomputed_if_large
 from silva_operators.simplicial.harmonic import (
     DEFAULT_ORDER,
     ApproximateProjector,
@@ -62,6 +63,7 @@ __all__ = [
     "opaque",
     "plan_layers",
     "pool",
+    "recomputed_if_large",
     "skippable",
     "stabilise",
     "takes_options",

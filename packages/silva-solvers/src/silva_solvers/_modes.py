@@ -97,6 +97,8 @@ def solve_unrolled(problem: Problem, first: list[Tensor] | None = None) -> Solve
 def _fixed_budget(problem: Problem, first: list[Tensor]) -> bool:
     if torch.compiler.is_compiling() or problem.config.tol == 0 or first[0].is_meta:
         return True
+    if torch._C._are_functorch_transforms_active():  # under vmap, no residual can be read
+        return True
     leaves = first + problem.z0
     recording = torch.is_grad_enabled() and any(leaf.requires_grad for leaf in leaves)
     return recording or any(_has_tangent(leaf) for leaf in leaves)
