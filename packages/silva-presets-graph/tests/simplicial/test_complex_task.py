@@ -78,7 +78,7 @@ def test_train_predict_and_report(arrays, save, tmp_path, model):
         )
     if model == "silva":
         assert main(["report", str(run)]) == 0
-        assert "layers.0" in (run / "report.html").read_text("utf-8")
+        assert "Spectral radius per layer" in (run / "report.html").read_text("utf-8")
 
 
 def test_other_spellings_read_the_same(arrays, save, ring):

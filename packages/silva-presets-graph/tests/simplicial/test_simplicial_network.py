@@ -142,6 +142,23 @@ def test_contraction_holds_for_any_weights(book, weighting, scale):
     assert (early.z - solution).norm() <= early.error_bound
 
 
+@pytest.mark.parametrize("contraction", [None, 0.9])
+def test_a_large_signal_stores_only_its_states(ring, monkeypatch, contraction):
+    def run():
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(t.numel()) or t, lambda t: t
+        ):
+            return gradients(model, x, ring), sum(sizes)
+
+    model, x = network(contraction=contraction), signal(ring, 8)
+    expected, stored = run()
+    monkeypatch.setattr("silva_operators.simplicial.filters.RECOMPUTE_FROM", 0)
+    found, recomputed = run()
+    assert_close(found, expected)
+    assert recomputed < stored / 4
+
+
 def test_hooks_and_overrides_take_effect(ring):
     model, x = network(alphas=(0.5,)), signal(ring, 2)
     layer, expected, seen = model.layers[0], model(x, ring), []

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from silva_operators.arguments import check_choice, check_positive
 from silva_operators.output import Activation
-from silva_operators.simplicial.filters import Filter, Weighting
+from silva_operators.simplicial.filters import Filter, Weighting, recomputed_if_large
 from silva_operators.simplicial.harmonic import HarmonicProjector
 from silva_operators.simplicial.neighbourhood import (
     Matrix,
@@ -72,7 +72,7 @@ class SANConv(nn.Module):
     def forward(self, x_source: Tensor, neighborhood: Matrix | Neighbourhood) -> Tensor:
         """Filter (..., cells, in_channels) over a (cells, cells) matrix in any storage."""
         bound = self._filter(x_source, neighborhood)
-        return samples_first(bound(cells_first(x_source)), x_source.shape[:-2])
+        return samples_first(recomputed_if_large(bound, cells_first(x_source)), x_source.shape[:-2])
 
     if TYPE_CHECKING:
         __call__ = forward

@@ -18,7 +18,6 @@ _FACTORS: dict[str, Callable[[Tensor], Tensor | None]] = {
     "values": lambda values: values[:, None],
     "signed": lambda values: values.sign()[:, None],
 }
-# From this many elements of a signal, backward recomputes a filter instead of storing its parts.
 RECOMPUTE_FROM = 2**22
 
 
@@ -35,11 +34,13 @@ class Filter:
 
     def __call__(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """Filter with the given (entries, samples) attention, or else with that of ``x``."""
-        is_eager = not (torch.compiler.is_compiling() or is_transformed())
-        if is_eager and torch.is_grad_enabled() and x.numel() >= RECOMPUTE_FROM:
-            out: Tensor = checkpoint(self._filter, x, weights, use_reentrant=False)
-            return out
-        return self._filter(x, weights)
+        messages = self.messages(x)
+        weights = self.attention(messages) if weights is None else weights
+        # Horner's rule: A (m_1 + A (m_2 + ...)).
+        out = aggregate(weights, messages.pop(), self.neighbourhood.adjacency)
+        while messages:
+            out = aggregate(weights, messages.pop() + out, self.neighbourhood.adjacency)
+        return out
 
     def messages(self, x: Tensor) -> list[Tensor]:
         return [x @ weight for weight in self._maps]
@@ -56,11 +57,11 @@ class Filter:
         weights = adjacency.softmax(functional.elu(scores))
         return weights if self._factors is None else weights * self._factors
 
-    def _filter(self, x: Tensor, weights: Tensor | None) -> Tensor:
-        messages = self.messages(x)
-        weights = self.attention(messages) if weights is None else weights
-        # Horner's rule: A (m_1 + A (m_2 + ...)).
-        out = aggregate(weights, messages.pop(), self.neighbourhood.adjacency)
-        while messages:
-            out = aggregate(weights, messages.pop() + out, self.neighbourhood.adjacency)
+
+def recomputed_if_large(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """``function(x)``; for a large signal, backward runs it again instead of storing its parts."""
+    is_eager = not (torch.compiler.is_compiling() or is_transformed())
+    if is_eager and torch.is_grad_enabled() and x.numel() >= RECOMPUTE_FROM:
+        out: Tensor = checkpoint(function, x, use_reentrant=False)
         return out
+    return function(x)

@@ -1,6 +1,7 @@
 """The equilibrium layer for signals on one rank of a complex."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Literal, get_args, overload
 
 from torch import Tensor, nn
@@ -21,6 +22,8 @@ from silva_operators.toolkit import (
     check_choice,
     check_positive,
     check_rank,
+    is_plain,
+    recomputed_if_large,
     skippable,
     stabilise,
     warn_unused,
@@ -104,10 +107,16 @@ class SILVASimplicialLayer(SILVALayer):
     def bind(self, x: Tensor, structure: Structure, z0: Tensor | None = None) -> Field:
         """The field over rows laid out as (cells, samples); see :func:`record_fields`."""
         cells = _as_cells(structure)
-        if any(_may_read_edges(term) for term in self._every_term()):
-            cells = cells.with_edges()
         start = None if z0 is None else self._state_rows("z0", z0, x, cells)
-        return super().bind(cells.rows(x), cells, start)
+        terms = self._every_term()
+        if any(_may_read_edges(term) for term in terms):
+            return super().bind(cells.rows(x), cells.with_edges(), start)
+        field = super().bind(cells.rows(x), cells, start)
+        is_pure = all(is_plain(t, SANLocal) or is_plain(t, HarmonicGlobal) for t in terms)
+        if field.config.assumes_equilibrium or self.dropout is not None or not is_pure:
+            return field
+        # Storing every unrolled step's attention would take many times the memory of its states.
+        return replace(field, override=lambda z: recomputed_if_large(field.step, z))
 
     def step_through_f(self, x: Tensor, structure: Structure) -> Callable[[Tensor], Tensor]:
         """The step of a layer whose ``f`` is overridden; it sees states in the signal's shape."""
