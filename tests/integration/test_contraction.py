@@ -82,7 +82,8 @@ def test_no_search_beats_the_bound(preset):
         torch.manual_seed(trial)
         rescale(model, *scales)
         worst = max(worst, search(model, inputs))
-    assert 0.05 < worst <= model.layers[0].lipschitz_bound() * (1 + 1e-6) <= 0.9001
+    # Above half the bound, so the search would expose a field twice too strong.
+    assert 0.45 < worst <= model.layers[0].lipschitz_bound() * (1 + 1e-6) <= 0.9001
 
 
 @pytest.mark.parametrize("name", DEFAULTS)
