@@ -108,13 +108,14 @@ def classify(path: Path, epochs: int, name: str, seed: int) -> Scores:
     scales = x[kept].square().mean((0, 1)).sqrt()
 
     model = {"SAN": FlowSAN, "SILVA": flow_silva}[name](x.shape[2])
-    batches = [b for _ in range(epochs) for b in kept[torch.randperm(len(kept))].split(BATCH_SIZE)]
+    orders = [kept[torch.randperm(len(kept))] for _ in range(epochs)]
+    batches = [batch for order in orders for batch in torch.split(order, BATCH_SIZE)]
     losses = (functional.cross_entropy(model(x[b] / scales, complex), labels[b]) for b in batches)
     train(model, losses, len(batches), lr=0.02)
 
     @torch.no_grad()
     def accuracy(x: Tensor, complex: SimplicialComplex, labels: Tensor) -> float:
-        logits = torch.cat([model(part / scales, complex) for part in x.split(BATCH_SIZE)])
+        logits = torch.cat([model(part / scales, complex) for part in torch.split(x, BATCH_SIZE)])
         return 100 * float((logits.argmax(1) == labels).double().mean())
 
     flips = torch.rand(complex.num_simplices(1)) < 0.5

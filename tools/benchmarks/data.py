@@ -63,6 +63,6 @@ def mnist(count: int) -> tuple[Tensor, Tensor]:
     return images, read("labels-idx1", 8, count)
 
 
-def citation_simplices(ranks: int) -> list[list[list[int]]]:
+def citation_simplices(ranks: int) -> list[list[int]]:
     with np.load(locate("Simplicial/citation_complex.npz")) as arrays:
-        return [arrays[f"simplices_{rank}"].tolist() for rank in range(ranks)]
+        return [cell for rank in range(ranks) for cell in arrays[f"simplices_{rank}"].tolist()]

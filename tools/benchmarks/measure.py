@@ -9,9 +9,12 @@ from torch import Tensor
 
 
 def median_times(
-    runs: Mapping[str, Callable[[], object]], rounds: int, device: torch.device
+    runs: Mapping[str, Callable[[], object]],
+    rounds: int,
+    device: torch.device,
+    warm_up: bool = True,
 ) -> dict[str, float]:
-    """Seconds per call: one warm-up each, then the median of interleaved rounds."""
+    """Seconds per call: the median of interleaved rounds."""
 
     def timed(run: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -20,8 +23,8 @@ def median_times(
             torch.accelerator.synchronize(device)
         return time.perf_counter() - start
 
-    table = [{name: timed(run) for name, run in runs.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(row[name] for row in table[1:]) for name in runs}
+    table = [{name: timed(run) for name, run in runs.items()} for _ in range(rounds + warm_up)]
+    return {name: statistics.median(row[name] for row in table[warm_up:]) for name in runs}
 
 
 def saved_bytes(forward: Callable[[], Tensor]) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import silva_networks as peer
+import torch
 from topomodelx.nn.simplicial.san_layer import SANLayer as TopoModelXLayer
 from torch import Tensor, nn
 from torch.nn import functional

@@ -29,7 +29,7 @@ main(sys.argv[2:])
 
 
 def timeless(run):
-    return [repr({**record, "seconds": 0}) for record in Run(run).history]
+    return [repr({**record, "seconds": 0, "cpu_seconds": 0}) for record in Run(run).history]
 
 
 def test_a_run_killed_mid_epoch_resumes_to_the_same_result(silva, python, data, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 from silva_operators.kernels.adjacency import Adjacency, can_read, check_endpoints
 from silva_operators.kernels.dispatch import opaque, widened
@@ -95,7 +96,8 @@ class Structure:
             if self_loops:
                 loops = torch.arange(self.num_nodes, device=self.device)
                 edges = torch.cat([edges, loops.expand(2, -1)], dim=1)
-            return Adjacency.from_edges(edges[0], edges[1], self.num_nodes, self.num_nodes)
+            count = self.num_nodes
+            return Adjacency.from_edges(edges[0], edges[1], count, count, in_range=True)
 
         return self.cached(f"adjacency {self_loops}", build)
 
@@ -179,6 +181,8 @@ def _describe(value: object) -> str:
 def _unknown_count(batch: Tensor) -> Tensor:
     try:
         return batch.new_empty(torch.library.get_ctx().new_dynamic_size())
+    except DynamicOutputShapeException:
+        raise  # the compiler's cue to run this part eagerly
     except RuntimeError as error:
         raise ValueError("The graphs cannot be counted without data; pass num_graphs.") from error
 

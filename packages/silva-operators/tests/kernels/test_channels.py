@@ -12,6 +12,16 @@ def test_attention_equals_the_dense_softmax(agree, samples, width, scale):
     agree(attend_channels, value, scale * query, key)
 
 
+@pytest.mark.parametrize("largest_score", [0, 1e-8, 0.5, 1.99, 2.01])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_the_series_is_as_good_as_rounding_up_to_its_limit(agree, largest_score, skewed):
+    value, query, key = 2 * torch.rand(3, 4, 75) - 1
+    if skewed:  # nearly every score at the negative end, where the series cancels most
+        query, key = torch.ones_like(query), -torch.ones_like(key)
+    query[:, 0], key[:, 0], key[:, 1] = 1, 1, -1
+    agree(attend_channels, value, largest_score * query, key + 3, float32_tol=1e-5)
+
+
 def dense_links(y, k):
     """The documented rule, by brute force."""
     links = torch.zeros(len(y), y.shape[1], y.shape[1], dtype=torch.float64)

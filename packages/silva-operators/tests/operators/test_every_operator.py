@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import silva_operators as so
+from silva_operators.kernels.library import use_backend
 
 
 def apply(operator, y, **graphs):
@@ -99,6 +100,26 @@ def worst_row_gain(block):
         )
         direction = torch.einsum("icjd,tijd->tic", block, best)
     return direction.norm(dim=2).max()
+
+
+class NoHostReads(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        # Indexing waits only for a mask.
+        if function is not torch.ops.aten.index.Tensor or any(
+            index is not None and index.dtype == torch.bool for index in args[1]
+        ):
+            assert not waits & set(function.tags), f"{function} would wait for the device"
+        return function(*args, **(kwargs or {}))
+
+
+def test_a_step_of_the_portable_path_reads_nothing_from_the_device(operator, graphs):
+    y = signal().requires_grad_()
+    with use_backend("pytorch"):
+        bound = operator.bind(so.Context(so.Structure(y, **graphs), y))
+        with NoHostReads():
+            bound.step(y).sum().backward()
+    assert y.grad.any()
 
 
 class Largest(TorchDispatchMode):

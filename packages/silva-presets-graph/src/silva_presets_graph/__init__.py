@@ -1,5 +1,6 @@
 """SILVA networks for graphs and simplicial complexes."""
 
+from silva_presets_graph.chains import chains_graph
 from silva_presets_graph.cluster import cluster_graphs
 from silva_presets_graph.diffusion_network import SILVADiffusionNetwork
 from silva_presets_graph.encoders import FeatureEncoder, structural_encoding
@@ -23,6 +24,7 @@ __all__ = [
     "SILVAMessageNetwork",
     "SILVASimplicialLayer",
     "SILVASimplicialNetwork",
+    "chains_graph",
     "cluster_graphs",
     "silva_graph_preset",
     "structural_encoding",

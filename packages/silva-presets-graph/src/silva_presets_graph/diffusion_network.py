@@ -28,6 +28,8 @@ class SILVADiffusionNetwork(ContractiveNetwork):
         out_dim: The output's width.
         task: ``"node"`` for a row per node, ``"graph"`` for a row per graph.
         contraction: :math:`c`, in (0, 1). A node is felt over about :math:`c / (1 - c)` hops.
+        directed: Let :math:`\hat A` be the mean over incoming edges, with no self loops, so that
+            features travel along the edges. The field is then contractive in the max norm.
         input_dropout: The share of features dropped in training.
         dropout: The head's dropout.
         normalize_input: Scale each row of ``x`` to length 1, as suits counts of words.
@@ -48,6 +50,7 @@ class SILVADiffusionNetwork(ContractiveNetwork):
         *,
         task: Task = "node",
         contraction: float = 0.85,
+        directed: bool = False,
         input_dropout: float = 0.5,
         dropout: float = 0.5,
         normalize_input: bool = False,
@@ -69,8 +72,8 @@ class SILVADiffusionNetwork(ContractiveNetwork):
         )
         diffusion = GraphLocal(
             hidden_dim,
-            aggregation="symmetric",
-            add_self_loops=True,
+            aggregation="mean" if directed else "symmetric",
+            add_self_loops=not directed,
             edge_weights=edge_weights,
             project=False,
         )

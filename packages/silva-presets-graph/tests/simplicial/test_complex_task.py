@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 pytest.importorskip("silva_train")
 
-from silva_presets_graph.train.complex import ComplexTask, archive
+from silva_presets_graph.train.complex import ComplexTask
 from silva_presets_graph.train.complex.task import PredictOptions, TrainOptions
 from silva_train import UserError
 
@@ -152,7 +152,7 @@ def test_bad_files_are_named(arrays, save, tmp_path, monkeypatch):
         read(path, rank=2)
     with pytest.raises(UserError, match="both trained on and tested"):
         read(path, test_signals="x_train")
-    monkeypatch.setattr(archive, "MAX_BYTES", 1000)
+    monkeypatch.setattr("silva_train.data.arrays.MAX_BYTES", 1000)
     with pytest.raises(UserError, match="above the limit"):
         read(path)
     path.write_bytes(path.read_bytes()[:500])

@@ -40,8 +40,13 @@ def _handedness(atom: Chem.Atom) -> str:
     return atom.GetProp("_CIPCode") if atom.HasProp("_CIPCode") else ""
 
 
+_ELEMENTS = (Chem.Atom.GetAtomicNum, (1, 3, 5, 6, 7, 8, 9, 11, 14, 15, 16, 17, 19, 34, 35, 53))
+_ATOM_TYPES = _Indicators(
+    _ELEMENTS, (Chem.Atom.GetFormalCharge, (-1, 1)), (Chem.Atom.GetNumExplicitHs, (1, 2, 3))
+)
+_BOND_TYPES = _Indicators((Chem.Bond.GetBondType, (_Type.SINGLE, _Type.DOUBLE, _Type.TRIPLE)))
 _ATOMS = _Indicators(
-    (Chem.Atom.GetAtomicNum, (1, 3, 5, 6, 7, 8, 9, 11, 14, 15, 16, 17, 19, 34, 35, 53)),
+    _ELEMENTS,
     (Chem.Atom.GetDegree, range(6)),
     (Chem.Atom.GetTotalNumHs, range(5)),
     (Chem.Atom.GetHybridization, (_Hybrid.SP, _Hybrid.SP2, _Hybrid.SP3, _Hybrid.SP3D)),
@@ -66,6 +71,8 @@ class MoleculeFeaturizer:
     is no vocabulary to fit, and the order in which atoms were written does not matter.
 
     Args:
+        chemistry: False leaves, of the above, what the ZINC benchmark gives: common elements,
+            charges, the hydrogens that a canonical SMILES writes out, and Kekule bond orders.
         rings: Add, to atoms and bonds, the number of rings of each size that they lie in.
         walk_steps: Add each atom's probability that a random walk is back after 2, 3, ...,
             ``walk_steps + 1`` steps.
@@ -73,6 +80,7 @@ class MoleculeFeaturizer:
             and of Ertl's polar surface area. Switch it off when a target is computed from these.
     """
 
+    chemistry: bool = True
     rings: bool = True
     walk_steps: int = 8
     contributions: bool = True
@@ -104,14 +112,21 @@ class MoleculeFeaturizer:
             molecule = sanitised(molecule, "the molecule")
         else:
             raise TypeError(f"Expected a SMILES or an RDKit molecule, not {molecule!r}.")
+        if not self.chemistry:
+            # Which bonds of an aromatic ring become double depends on the order of the atoms.
+            molecule = parse_smiles(Chem.MolToSmiles(molecule))
+            Chem.Kekulize(molecule, clearAromaticFlags=True)
         atoms = [molecule.GetAtomWithIdx(index) for index in range(molecule.GetNumAtoms())]
         bonds = [molecule.GetBondWithIdx(index) for index in range(molecule.GetNumBonds())]
         ends = np.array([(b.GetBeginAtomIdx(), b.GetEndAtomIdx()) for b in bonds], np.int64)
         ends = ends.reshape(-1, 2).T
         edges = np.concatenate([ends, ends[::-1]], axis=1)
 
-        per_atom = [_ATOMS(atoms), np.array([_measurements(atom) for atom in atoms], np.float32)]
-        per_bond = [_BONDS(bonds)]
+        if self.chemistry:
+            measured = np.array([_measurements(atom) for atom in atoms], np.float32)
+            per_atom, per_bond = [_ATOMS(atoms), measured], [_BONDS(bonds)]
+        else:
+            per_atom, per_bond = [_ATOM_TYPES(atoms)], [_BOND_TYPES(bonds)]
         if self.rings:
             rings = molecule.GetRingInfo()
             per_atom.append(_ring_counts(rings.AtomRings(), len(atoms)))

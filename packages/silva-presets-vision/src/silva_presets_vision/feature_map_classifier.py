@@ -69,20 +69,15 @@ class SILVAFeatureMapClassifier(Classifier[SILVANetworkOutput]):
             unrolled_budget=UNROLLED_BUDGET,
         )
         self.in_channels = in_channels
-        stages = max(round(math.log2(image_size / _MAP_SIDE)) - 1, 1)
-        widths = [max(width >> stage, _FEWEST_CHANNELS) for stage in range(stages, 0, -1)]
-        self.stem = nn.Sequential(nn.BatchNorm2d(in_channels, eps=1e-8, affine=False))
-        for before, after in pairwise([in_channels, *widths]):
-            self.stem.extend([*_block(before, after, halves=True), nn.ReLU()])
-        self.stem.extend([*_block(widths[-1], widths[-1], halves=False), nn.ReLU()])
+        self.stem, stem_width, stimulus = convolutions(in_channels, width, image_size)
         local, global_term = ConvolutionLocal(width, kernel_size), SpatialMeanGlobal(width)
         if shrinks(init, contraction):
             stabilise(local)
             stabilise(global_term)
         layer = SILVACortexLayer(
-            widths[-1],
+            stem_width,
             width,
-            input_encoder=_block(widths[-1], width, halves=True),
+            input_encoder=stimulus,
             local_terms=local,
             global_terms=global_term,
             config=config,
@@ -107,6 +102,19 @@ class SILVAFeatureMapClassifier(Classifier[SILVANetworkOutput]):
         maps = self.stem(x.contiguous(memory_format=torch.channels_last))
         solved = self.layers(maps, Structure.of_samples(maps), return_results=return_results)
         return solved.finish(self.head(solved.states[-1].amax(dim=(2, 3))), return_state)
+
+
+def convolutions(
+    in_channels: int, width: int, image_size: int
+) -> tuple[nn.Sequential, int, nn.Sequential]:
+    """The stem, its output's channels, and the last block, which widens them to ``width``."""
+    stages = max(round(math.log2(image_size / _MAP_SIDE)) - 1, 1)
+    widths = [max(width >> stage, _FEWEST_CHANNELS) for stage in range(stages, 0, -1)]
+    stem = nn.Sequential(nn.BatchNorm2d(in_channels, eps=1e-8, affine=False))
+    for before, after in pairwise([in_channels, *widths]):
+        stem.extend([*_block(before, after, halves=True), nn.ReLU()])
+    stem.extend([*_block(widths[-1], widths[-1], halves=False), nn.ReLU()])
+    return stem, widths[-1], _block(widths[-1], width, halves=True)
 
 
 def _block(before: int, after: int, halves: bool) -> nn.Sequential:

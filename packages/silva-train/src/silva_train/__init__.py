@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from silva_train.errors import BadRow as BadRow
     from silva_train.errors import UserError as UserError
     from silva_train.errors import candidates as candidates
+    from silva_train.experiments.running import reproduce as reproduce
     from silva_train.objective import Objective as Objective
     from silva_train.objective import Target as Target
     from silva_train.options import option as option
@@ -49,6 +50,7 @@ _EXPORTS = {
     "data.targets": ["Labels", "TargetKind", "parse_targets"],
     "data.writer": ["write_table"],
     "errors": ["BadRow", "UserError", "candidates"],
+    "experiments.running": ["reproduce"],
     "objective": ["Objective", "Target"],
     "options": ["option"],
     "report.page": ["write_report"],

@@ -31,9 +31,21 @@ class Adjacency(NamedTuple):
     """(4, edges): :attr:`source`, :attr:`target`, :attr:`column_slots` and :attr:`order`."""
 
     @classmethod
-    def from_edges(cls, source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Self:
-        """Sort edges, keeping duplicates and the given order within each target."""
-        packed = _sort_edges(source, target, num_sources, num_targets)
+    def from_edges(
+        cls,
+        source: Tensor,
+        target: Tensor,
+        num_sources: int,
+        num_targets: int,
+        *,
+        in_range: bool = False,
+    ) -> Self:
+        """Sort edges, keeping duplicates and the given order within each target.
+
+        ``in_range`` vouches for the ends, which spares a device a read by the host. Compiled code
+        never takes that on trust.
+        """
+        packed = _sort_edges(source, target, num_sources, num_targets, in_range)
         sizes = [num_targets + 1, num_sources + 1, 4 * source.shape[0]]
         row_starts, column_starts, table = packed.split_with_sizes(sizes)
         return cls(row_starts, column_starts, table.view(4, source.shape[0]))
@@ -109,13 +121,15 @@ def check_endpoints(source: Tensor, target: Tensor, num_sources: int, num_target
             )
 
 
-def _packed(source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Tensor:
+def _packed(source: Tensor, target: Tensor, num_sources: int, num_targets: int, *_: bool) -> Tensor:
     size = num_targets + num_sources + 2 + 4 * source.shape[0]
     return source.new_empty(size, dtype=torch.int32)
 
 
 @opaque(_packed)
-def _sort_edges(source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Tensor:
+def _sort_edges(
+    source: Tensor, target: Tensor, num_sources: int, num_targets: int, in_range: bool
+) -> Tensor:
     if source.dim() != 1 or source.shape != target.shape:
         raise ValueError(
             f"Sources {tuple(source.shape)} and targets {tuple(target.shape)} must be two lists "
@@ -123,7 +137,8 @@ def _sort_edges(source: Tensor, target: Tensor, num_sources: int, num_targets: i
         )
     if (size := max(len(source), num_sources, num_targets)) > MAX_ITEMS:
         raise ValueError(f"{size} nodes or edges exceed the limit of {MAX_ITEMS}; split the batch.")
-    check_endpoints(source, target, num_sources, num_targets)
+    if is_native(source) or not in_range:
+        check_endpoints(source, target, num_sources, num_targets)
     source, target = source.int().contiguous(), target.int().contiguous()
     if is_native(source):
         packed = _packed(source, target, num_sources, num_targets)

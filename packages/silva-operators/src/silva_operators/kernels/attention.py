@@ -84,7 +84,9 @@ def aggregate_features(weights: Tensor, features: Tensor, adjacency: Adjacency) 
     slots = torch.arange(adjacency.num_edges + 1, dtype=torch.int32, device=weights.device)
     table = torch.stack([slots[:-1], adjacency.target, slots[:-1], adjacency.order])
     by_edge = Adjacency(adjacency.row_starts, slots, table)
-    sums = [aggregate(head, features[:, None], by_edge)[:, 0] for head in weights.split(1, dim=1)]
+    sums = [
+        aggregate(head, features[:, None], by_edge)[:, 0] for head in torch.split(weights, 1, dim=1)
+    ]
     return torch.cat(sums, dim=1)
 
 
@@ -107,7 +109,7 @@ def _graph_attention_twin(
     edge = None if edge_scores is None else edge_scores[:, :heads]
     weights = attention_weights(adjacency, source, target, edge, slope)
     if value_width:
-        values = nodes[:, :value_width].unflatten(1, (heads, value_width // heads))
+        values = torch.unflatten(nodes[:, :value_width], 1, (heads, value_width // heads))
     else:
         values = y[:, None].expand(-1, heads, -1)
     sums = aggregate(weights, values, adjacency).flatten(1)

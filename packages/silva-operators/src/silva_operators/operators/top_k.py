@@ -32,7 +32,9 @@ class _Matches(NamedTuple):
         rows = found.shape[0]
         own = torch.arange(rows, dtype=found.dtype, device=found.device)[:, None].expand_as(found)
         sources = torch.where(found < 0, own, found)
-        adjacency = Adjacency.from_edges(sources.flatten(), own.flatten(), rows, rows)
+        adjacency = Adjacency.from_edges(
+            sources.flatten(), own.flatten(), rows, rows, in_range=True
+        )
         # A row that found nobody uses itself.
         is_first = torch.arange(found.shape[1], device=found.device) == 0
         return cls(adjacency, (found >= 0) | is_first)

@@ -70,7 +70,9 @@ def _extend(cliques: Tensor, keys: Tensor, nodes: int, total: int, limit: int) -
         )
     sizes = (choices.cumsum(0) // _CHUNK).bincount().tolist() or [0]
     parts = []
-    for chunk, lengths in zip(cliques.split(sizes), choices.split(sizes), strict=True):
+    for chunk, lengths in zip(
+        torch.split(cliques, sizes), torch.split(choices, sizes), strict=True
+    ):
         owners, offsets = ranges(lengths)
         added = keys[starts[chunk[owners, -1]] + offsets] % nodes
         for column in chunk.T[:-1]:

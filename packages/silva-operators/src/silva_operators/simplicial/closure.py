@@ -143,7 +143,7 @@ def _merge(listed: Tensor, implied: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def lexicographic_places(rows: Tensor) -> Tensor:
     """Each row's place among the distinct rows. ``unique(dim=0)`` is far slower."""
-    labels, columns = rows.T.unique(return_inverse=True)
+    labels, columns = torch.unique(rows.T, return_inverse=True)
     places: Tensor = torch.zeros_like(rows[:, 0])
     for column in columns:
         places = (places * len(labels) + column).unique(return_inverse=True)[1]

@@ -48,7 +48,7 @@ class HarmonicProjector:
         """Apply it to (cells, samples, channels)."""
         columns = widened(x).flatten(1)
         if self._self_adjoint and not (torch.compiler.is_compiling() or is_transformed()):
-            out: Tensor = _SelfAdjoint.apply(columns, self)  # type: ignore[no-untyped-call]
+            out: Tensor = _SelfAdjoint.apply(columns, self)
         else:
             out = self._product(columns)
         return out.reshape(x.shape).to(x.dtype)
@@ -70,7 +70,7 @@ class _SelfAdjoint(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         if torch._C._has_storage(grad):
-            return _SelfAdjoint.apply(grad, ctx.projector), None  # type: ignore[no-untyped-call]
+            return _SelfAdjoint.apply(grad, ctx.projector), None
         # A batch of gradients, which only the kernels' own backward can take.
         again = torch.is_grad_enabled()
         with torch.enable_grad():

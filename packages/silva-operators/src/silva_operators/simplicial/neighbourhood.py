@@ -49,7 +49,7 @@ def read_entries(matrix: Matrix, name: str) -> tuple[Tensor, Tensor, tuple[int, 
     if tensor.layout == torch.strided:
         indices = tensor.nonzero().T
         return indices, tensor[indices[0], indices[1]], shape
-    tensor = tensor.to_sparse_coo().coalesce()
+    tensor = tensor.to_sparse(layout=torch.sparse_coo).coalesce()
     indices, values = tensor.indices(), tensor.values()
     if values.count_nonzero() < len(values):
         indices, values = indices[:, values != 0], values[values != 0]

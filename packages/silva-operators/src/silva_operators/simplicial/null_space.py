@@ -78,7 +78,8 @@ def null_basis(laplacian: Neighbourhood, members: Tensor, complexes: int) -> Nei
     It is None if some complex has more than ``MAX_BASIS`` holes. The projections of random vectors
     span the null space as soon as a few of them depend on the others.
     """
-    blocks = members.argsort(stable=True).split(members.bincount(minlength=complexes).tolist())
+    sizes = members.bincount(minlength=complexes).tolist()
+    blocks = torch.split(members.argsort(stable=True), sizes)
     generator = torch.Generator().manual_seed(0)
     probes = laplacian.values.new_empty(len(members), 0)
     while probes.shape[1] < MAX_BASIS + _SPARE_PROBES:

@@ -59,6 +59,9 @@ class TrainOptions(PredictOptions):
     split: Literal["random", "scaffold"] | None = option(None, "how to split; unset, at random")
     fractions: tuple[float, float, float] = option(_FRACTIONS, "shares of train, val and test")
     split_column: str | None = option(None, "column that says train, val or test")
+    chemistry: bool = option(
+        MoleculeFeaturizer.chemistry, "describe atoms and bonds by more than their types"
+    )
     rings: bool = option(MoleculeFeaturizer.rings, "describe the rings of each atom and bond")
     walk_steps: int = option(MoleculeFeaturizer.walk_steps, "random-walk features of each atom")
     contributions: bool = option(
@@ -72,7 +75,10 @@ class TrainOptions(PredictOptions):
     def featurizer(self) -> MoleculeFeaturizer:
         try:
             return MoleculeFeaturizer(
-                rings=self.rings, walk_steps=self.walk_steps, contributions=self.contributions
+                chemistry=self.chemistry,
+                rings=self.rings,
+                walk_steps=self.walk_steps,
+                contributions=self.contributions,
             )
         except ValueError as error:
             raise UserError(str(error)) from None

@@ -1,11 +1,13 @@
 """The torchvision data sets that can be asked for by name."""
 
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from torchvision import datasets
+from torchvision.datasets.utils import extract_archive
 
 from silva_presets_vision.train.sources import Part, Picture
 from silva_train import UserError, candidates
@@ -37,8 +39,18 @@ def named_pictures(name: str, root: Path, download: bool, parts: tuple[Part, ...
 
 
 def _load(name: str, root: Path, download: bool, part: dict[str, Any]) -> Any:
+    loader, raw = getattr(datasets, name), root / name / "raw"
+    packed = [] if download else list(raw.glob("*-ubyte.gz"))
     try:
-        return getattr(datasets, name)(root, download=download, **part)
+        if all(path.with_suffix("").exists() for path in packed):
+            return loader(root, download=download, **part)
+        # The MNIST family is published packed, and is read into memory whole.
+        with tempfile.TemporaryDirectory() as scratch:
+            unpacked = Path(scratch, name, "raw")
+            unpacked.mkdir(parents=True)
+            for path in packed:
+                extract_archive(path, unpacked)
+            return loader(scratch, **part)
     except ModuleNotFoundError as error:
         raise UserError(f"{name} needs the module {error.name}; install it with pip") from None
     # Missing, cut-off and foreign files each fail in their own way inside torchvision.

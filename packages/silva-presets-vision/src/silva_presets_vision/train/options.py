@@ -17,7 +17,7 @@ _DATASET_HELP = f"a torchvision data set in place of a folder: {', '.join(DATASE
 class PredictOptions:
     """Where the images are."""
 
-    data: Path | None = option(None, "a folder of images", positional=True)
+    data: Path | None = option(None, "a folder of images, or an npz file", positional=True)
     dataset: str | None = option(None, _DATASET_HELP)
     root: Path | None = option(None, "the folder that torchvision keeps --dataset in")
     download: bool = option(False, "fetch --dataset into --root if it is missing")
@@ -43,7 +43,9 @@ class TrainOptions(PredictOptions):
     """Where the images are, and how they are prepared."""
 
     data: Path | None = option(
-        None, "a folder with a folder for each class, or train, val and test ones", positional=True
+        None,
+        "a folder with a folder for each class, or with train, val and test ones; or an npz file",
+        positional=True,
     )
     image_size: int | None = option(
         None, f"the side that images are resized to; unset, their own, up to {LARGEST_AUTO_SIZE}"

@@ -8,6 +8,7 @@ from silva_presets_vision import (
     SILVAImageCortexClassifier,
     SILVAVisionVectorClassifier,
 )
+from silva_presets_vision.train.baseline import PlainClassifier
 from silva_train import Architecture, Recipe, TrainingConfig, TrainingData
 
 _DEFAULT = "feature-map"
@@ -16,6 +17,7 @@ MODELS = {
     "vector": Architecture(SILVAVisionVectorClassifier),
     "conv": Architecture(SILVAConvVisionClassifier),
     "cortex": Architecture(SILVAImageCortexClassifier),
+    "plain": Architecture(PlainClassifier),
 }
 # A contraction needs no Krylov solver, and a classifier no more digits than these.
 _EQUILIBRIUM = {
@@ -43,6 +45,8 @@ def choose_recipe(data: TrainingData, model: str | None) -> Recipe:
             model=model, sizes=sizes, options={"hidden_dim": 64}, training=_PAPER_TRAINING
         )
     sizes |= {"in_channels": channels, "image_size": size}
+    if model == "plain":
+        return Recipe(model=model, sizes=sizes, training=_training(data))
     if model not in (None, _DEFAULT):
         return Recipe(model=model, sizes=sizes, training=_PAPER_TRAINING)
     return Recipe(model=_DEFAULT, sizes=sizes, options=_EQUILIBRIUM, training=_training(data))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from silva_presets_vision.train.arrays import archived_pictures, is_archive
 from silva_presets_vision.train.augmentation import AUGMENTATIONS
 from silva_presets_vision.train.decoding import Pixels, as_input, decode_all, usual_size
 from silva_presets_vision.train.folders import find_pictures, labelled_pictures
@@ -27,7 +28,7 @@ _log = logging.getLogger("silva_train")
 
 
 class ImageTask:
-    """Classify images, from a folder per class or a torchvision data set."""
+    """Classify images, from a folder per class, an npz file or a torchvision data set."""
 
     train_options = TrainOptions
     predict_options = PredictOptions
@@ -35,10 +36,12 @@ class ImageTask:
 
     def read(self, options: TrainOptions, seed: int, /) -> TrainingData:
         """Decode, check and divide the images."""
-        if options.data is not None:
-            found = labelled_pictures(options.data)
-        else:
+        if options.data is None:
             found = options.named(("train", "test"))
+        elif is_archive(options.data):
+            found = archived_pictures(options.data, ("train", "val", "test"))
+        else:
+            found = labelled_pictures(options.data)
         pictures = [picture for picture in found if picture.label is not None]
         size = options.image_size or usual_size([picture.open for picture in pictures])
         store = Store(pictures, size, options.cache_mb * 2**20)
@@ -50,7 +53,9 @@ class ImageTask:
         channels = 1 if store.coloured.isdisjoint(split.train) else 3
         _announce(store, size, channels)
 
-        left_out = {one.name: "is not in a class's folder" for one in found if one.label is None}
+        in_arrays = options.data is not None and is_archive(options.data)
+        classless = "has no class" if in_arrays else "is not in a class's folder"
+        left_out = {one.name: classless for one in found if one.label is None}
         left_out |= {pictures[row].name: reason for row, reason in store.errors.items()}
         for row in labels.keys() - known.keys():
             left_out[pictures[row].name] = (
@@ -98,8 +103,14 @@ class ImageTask:
     def read_inputs(
         self, options: PredictOptions, description: Mapping[str, Any], batch_size: int, /
     ) -> Iterator[Chunk]:
-        """Every image at or under a path, or the test part of a named data set."""
-        found = find_pictures(options.data) if options.data else options.named(("test",))
+        """Every image at or under a path, or the test part of an npz file or a named data set."""
+        found: Iterable[Picture]
+        if options.data is None:
+            found = options.named(("test",))
+        elif is_archive(options.data):
+            found = archived_pictures(options.data, ("test",))
+        else:
+            found = find_pictures(options.data)
         for pictures in _batched(found, batch_size):
             decoded = decode_all([picture.open for picture in pictures], description["image_size"])
             yield _chunk(pictures, decoded, description["channels"])

@@ -7,15 +7,17 @@ import inspect
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from silva_train.command.flags import Parser
 from silva_train.config import TrainingConfig
 from silva_train.engine.rank import is_first_process
 from silva_train.errors import TrainingStopped, UserError, candidates
+from silva_train.experiments.catalogue import experiment_names, find_experiment
 from silva_train.options import build_options, option
 from silva_train.registry import load_task, task_names
 
@@ -23,14 +25,17 @@ _HELP = """\
 usage: silva train TASK [DATA] --out RUN [options]
        silva predict RUN [DATA] --out predictions.csv [options]
        silva report RUN
+       silva reproduce NAME --root DIR --out RUN [--recipe RECIPE] [--seeds N] [options]
 
 Train a SILVA equilibrium network on your own files, predict with it, and look inside it.
 
-  train    fit a model and write a run folder; options: silva train TASK --help
-  predict  add predictions to every row of new data; options: silva predict RUN --help
-  report   write RUN/report.html
+  train      fit a model and write a run folder; options: silva train TASK --help
+  predict    add predictions to every row of new data; options: silva predict RUN --help
+  report     write RUN/report.html
+  reproduce  run a published experiment over several seeds; recipes: silva reproduce NAME --help
 
-installed tasks: {tasks}"""
+installed tasks: {tasks}
+installed experiments: {experiments}"""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,16 @@ class _PredictFlags:
     overwrite: bool = option(False, "replace --out even if it does not hold predictions")
 
 
+@dataclass(frozen=True)
+class _ReproduceFlags:
+    out: Path | None = option(None, "the folder for metrics.json and a run per seed (required)")
+    root: Path | None = option(None, "the folder of data sets; it is only read")
+    recipe: str = option("tuned", "which of the experiment's recipes to follow")
+    seeds: int | None = option(None, "how many seeds, from 0 (default: the experiment's number)")
+    resume: bool = option(False, "keep the finished seeds in --out, and continue with the rest")
+    overwrite: bool = option(False, "replace the runs in --out")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run ``silva`` with these arguments, or the process's, and return the exit status."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -62,11 +77,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command == "--version":
             print("silva", version("silva-train"))
         elif command in ("-h", "--help") or (command in _COMMANDS and rest[:1] in _ASKS_FOR_HELP):
-            print(_HELP.format(tasks=", ".join(task_names()) or "none"))
+            tasks, names = (", ".join(one) or "none" for one in (task_names(), experiment_names()))
+            print(_HELP.format(tasks=tasks, experiments=names))
         elif command not in _COMMANDS:
             raise UserError(f"there is no command {command!r}; {candidates(command, _COMMANDS)}")
         elif not rest or rest[0].startswith("-"):
-            first = "the task" if command == "train" else "the run folder"
+            first = {"train": "the task", "reproduce": "the name"}.get(command, "the run folder")
             raise UserError(f"silva {command} needs {first} first; see silva --help")
         else:
             _COMMANDS[command](rest[0], rest[1:])
@@ -75,7 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print("silva: error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        advice = "; add --resume to continue from the last finished epoch" * (command == "train")
+        resumes = command in ("train", "reproduce")
+        advice = "; add --resume to continue from the last finished epoch" * resumes
         print(f"\nsilva: interrupted{advice}", file=sys.stderr)
         return 130
     except SystemExit as finished:  # argparse ends this way after printing help
@@ -107,18 +124,46 @@ def _train(name: str, arguments: Sequence[str]) -> None:
     if flags.model is not None:
         given["model"] = flags.model
 
-    from silva_train.metrics import overall
     from silva_train.training import train
 
     run = train(
         name, flags.out, given, config=flags.config, resume=flags.resume, overwrite=flags.overwrite
     )
     if is_first_process():
-        for split in ("val", "test"):
-            scores = overall(run.metrics.get(split, {})).items()
-            if shown := "  ".join(f"{metric} {value:.4g}" for metric, value in scores):
-                print(f"{split:<5}{shown}")
+        _print_scores(run.metrics)
         print(f"Saved in {run.path}. Look inside with: silva report {run.path}")
+
+
+def _reproduce(name: str, arguments: Sequence[str]) -> None:
+    experiment = find_experiment(name)
+    parser = Parser(
+        f"silva reproduce {experiment.name}",
+        f"{experiment.about} Recipes: {', '.join(experiment.recipes)}.",
+        "%(prog)s --root DIR --out RUN [options]",
+    )
+    parser.add_options("run", _ReproduceFlags)
+    parser.add_options("changes to the recipe", TrainingConfig, show_defaults=False)
+    parser.add_model_options(load_task(experiment.task).models)
+    given = parser.read(arguments)
+    flags = build_options(_ReproduceFlags, _take(given, _ReproduceFlags), parser.prog)
+    if flags.out is None:
+        raise UserError("name the folder to write with --out")
+
+    from silva_train.experiments.running import reproduce
+
+    summary = reproduce(name, **dataclasses.asdict(flags), options=given)
+    print(f"Means of {len(summary['seeds'])} seed(s). {experiment.about}")
+    _print_scores(summary)
+    print(f"Every seed is in {flags.out / 'metrics.json'}")
+
+
+def _print_scores(metrics: Mapping[str, Any]) -> None:
+    from silva_train.metrics import overall
+
+    for split in ("val", "test"):
+        scores = overall(metrics.get(split, {})).items()
+        if shown := "  ".join(f"{metric} {value:.4g}" for metric, value in scores):
+            print(f"{split:<5}{shown}")
 
 
 def _predict(folder: str, arguments: Sequence[str]) -> None:
@@ -161,4 +206,5 @@ _COMMANDS: dict[str, Callable[[str, Sequence[str]], None]] = {
     "train": _train,
     "predict": _predict,
     "report": _report,
+    "reproduce": _reproduce,
 }

@@ -145,7 +145,8 @@ class _Loop:
             )
 
     def _epoch(self, bar: Any) -> dict[str, float]:
-        job, progress, started = self._job, self.progress, time.perf_counter()
+        job, progress = self._job, self.progress
+        started, cpu_started = time.perf_counter(), time.process_time()
         job.model.train()
         if job.model not in self._frozen:
             for module in self._frozen:
@@ -181,6 +182,7 @@ class _Loop:
             **{f"val_{name}": value for name, value in val.solver.items()},
             "skipped": progress.skipped - skipped_before,
             "seconds": time.perf_counter() - started,
+            "cpu_seconds": time.process_time() - cpu_started,
         }
         progress.log(record)
         return record

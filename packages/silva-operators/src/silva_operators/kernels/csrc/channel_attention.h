@@ -1,7 +1,7 @@
 // out[j] = sum_i value[i] softmax_j(query[i] key[j]), per sample. The scores have rank one, so a
 // row's largest is known beforehand and no matrix is ever stored.
 #pragma once
-#include "simd.h"
+#include "channel_series.h"
 
 // Four rows of one sample's attention at a time: they share loads, stores and lane sums.
 template <class T>
@@ -47,7 +47,12 @@ void channel_attention_forward(Index threads, const T* value, const T* query, co
                                Index samples, Index width, T* out) {
   for_row_ranges(threads, samples, width * width, [=](Index begin, Index end, Index) {
     ChannelRows<T> rows(width);
+    ChannelSeries<T> series(width);
     for (Index at = begin * width; at < end * width; at += width) {
+      if (series.start_sample(query + at, key + at, value + at)) {
+        series.forward(out + at);
+        continue;
+      }
       rows.start_sample(key + at);
       std::fill_n(out + at, width, T(0));
       for (Index first = 0; first < width; first += 4) {
@@ -69,7 +74,12 @@ void channel_attention_backward(Index threads, const T* value, const T* query, c
                                 T* grad_query, T* grad_key) {
   for_row_ranges(threads, samples, width * width, [=](Index begin, Index end, Index) {
     ChannelRows<T> rows(width);
+    ChannelSeries<T> series(width);
     for (Index at = begin * width; at < end * width; at += width) {
+      if (series.start_sample(query + at, key + at, value + at)) {
+        series.backward(grad + at, grad_value + at, grad_query + at, grad_key + at);
+        continue;
+      }
       rows.start_sample(key + at);
       std::fill_n(grad_key + at, width, T(0));
       for (Index first = 0; first < width; first += 4) {

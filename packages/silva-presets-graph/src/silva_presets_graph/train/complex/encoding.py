@@ -104,7 +104,7 @@ class Encoding:
         rows, flips = torch.tensor(
             [(theirs[0][key][0], theirs[0][key][1] != odd) for key, (_, odd) in ours[0].items()]
         ).T
-        return x[:, rows] * (1 - 2 * flips[:, None] * self.oriented)
+        return torch.where((flips[:, None] > 0) & self.oriented, -x[:, rows], x[:, rows])
 
 
 def _oriented_places(simplices: Tensor) -> dict[tuple[int, ...], tuple[int, int]]:

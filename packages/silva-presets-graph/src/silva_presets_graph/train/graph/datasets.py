@@ -1,4 +1,4 @@
-"""Named data sets: those of PyTorch Geometric, read from their raw files, and CLUSTER."""
+"""Named data sets: those of PyTorch Geometric, read from their raw files, and generated ones."""
 
 import logging
 import tempfile
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from silva_presets_graph.chains import chains_graph
 from silva_presets_graph.cluster import draw_cluster_graph
 from silva_presets_graph.inputs import Task
 from silva_presets_graph.train.graph.graphs import (
@@ -24,8 +25,9 @@ from silva_presets_graph.train.graph.options import PredictOptions, TrainOptions
 from silva_presets_graph.train.graph.topology import merge_edges
 from silva_train import Objective, Split, UserError, candidates
 from silva_train.data.layout import fold
+from silva_train.data.splits import Fractions
 
-CLUSTER = "CLUSTER"
+CLUSTER, CHAINS = "CLUSTER", "Chains"
 _CLUSTER_GRAPHS = 12_000
 _FEWEST_CLUSTER_GRAPHS = 12
 _LOADERS = {
@@ -53,6 +55,8 @@ class NamedSet:
         level: What ``y`` describes.
         y: (units,) classes, or (units, targets) numbers.
         split: The published split, if there is one.
+        fractions: The published shares of a random split, if there are any.
+        directed: Whether its edges have directions.
     """
 
     name: str
@@ -60,6 +64,8 @@ class NamedSet:
     level: Task
     y: Tensor
     split: Split | None
+    fractions: Fractions | None = None
+    directed: bool = False
 
     @property
     def objective(self) -> Objective:
@@ -88,7 +94,7 @@ def read_labelled_set(options: TrainOptions, seed: int) -> LabelledGraphs:
     objective, split = named.objective, named.split
     labels = objective.labels(named.y)
     if split is None:
-        fractions = options.fractions
+        fractions = options.fractions or named.fractions
         split = draw_split(named.graphs, named.level, objective, labels, seed, fractions)
     else:
         refuse_fractions(options.fractions, named.name)
@@ -99,18 +105,24 @@ def read_labelled_set(options: TrainOptions, seed: int) -> LabelledGraphs:
         labels=labels,
         split=split,
         source={"dataset": named.name, "graph_count": options.graph_count},
+        directed=named.directed,
     )
 
 
 def read_named_set(options: PredictOptions, graph_count: int | None) -> NamedSet:
-    """Generate CLUSTER, or read any other set from ``--root``."""
+    """Generate CLUSTER or Chains, or read any other set from ``--root``."""
     assert options.dataset is not None
-    if fold(options.dataset) == fold(CLUSTER):
-        if options.root or options.download:
-            _log.warning("CLUSTER is generated, so nothing is read or downloaded")
+    generated = {fold(name): name for name in (CLUSTER, CHAINS)}.get(fold(options.dataset))
+    if generated and (options.root or options.download):
+        _log.warning("%s is generated, so nothing is read or downloaded", generated)
+    if generated == CLUSTER:
         return _generate_cluster(_CLUSTER_GRAPHS if graph_count is None else graph_count)
     if graph_count is not None:
         raise UserError(f"--graph-count is for CLUSTER alone; drop it for {options.dataset}")
+    if generated == CHAINS:
+        chains = chains_graph()
+        graphs = _graph_set([chains.to_dict()])
+        return NamedSet(CHAINS, graphs, "node", chains.y, None, (0.05, 0.1, 0.85), directed=True)
     if options.root is None:
         raise UserError(f"name the folder that holds {options.dataset}/raw with --root")
     known = {fold(name): name for name in _LOADERS}.get(fold(options.dataset))
@@ -150,7 +162,7 @@ def _find_folder(root: Path, name: str, download: bool) -> Path:
         return matches[0].resolve()
     if download:
         return root / name
-    names = dict.fromkeys([*(folder.name for folder in present), *_LOADERS, CLUSTER])
+    names = dict.fromkeys([*(folder.name for folder in present), *_LOADERS, CLUSTER, CHAINS])
     if name in names:
         hint = f"found {sorted(folder.name for folder in present)[:12] or 'no data set'}"
     else:

@@ -137,6 +137,7 @@ class LabelledGraphs:
         labels: (units, targets), NaN where there is none.
         split: Of the units.
         source: JSON-ready; how to read new data in the same way.
+        directed: Whether the edges have directions.
         indicators: How many of the features stand for a column's categories.
         bad_rows: What was left out.
         ids: The nodes' names, if they have any and there is one graph.
@@ -148,6 +149,7 @@ class LabelledGraphs:
     labels: Tensor
     split: Split
     source: Mapping[str, Any]
+    directed: bool
     indicators: int = 0
     bad_rows: Sequence[BadRow] = ()
     ids: Sequence[str] | None = None

@@ -69,6 +69,7 @@ def read_labelled_tables(options: TrainOptions, seed: int) -> LabelledGraphs:
             "node_features": node_features,
             "graph_features": graph_features,
         },
+        directed=options.directed,
         indicators=sum(
             len(categories or ())
             for categories in (*node_features.values(), *graph_features.values())

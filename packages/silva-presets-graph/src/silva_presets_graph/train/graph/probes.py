@@ -14,12 +14,14 @@ from silva_operators import Context, GraphLocal
 from silva_presets_graph.encoders import encode_structure
 from silva_presets_graph.train.graph.graphs import Inputs
 from silva_presets_graph.train.graph.known_labels import spread_labels
+from silva_presets_graph.train.graph.recipes import Facts
 from silva_train import Objective
 
 _MOST_NODES = 800
 _COLUMNS_AT_ONCE = 256
 _RIDGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0, 30.0)
 _REACH, _STEPS = 0.85, 10
+_FAR_REACH, _FAR_STEPS, _FAR_BUDGET = 0.99, 200, 2e7
 
 
 @dataclass(frozen=True)
@@ -28,33 +30,35 @@ class Evidence:
 
     Attributes:
         diffused: The features, smoothed over the graph.
+        carried: The same along directed edges, from up to 200 hops away; 0 if it was not tried.
         separate: The node's own features and structure, and its neighbours' features, kept apart.
         labels: The labels of half of the other nodes.
     """
 
     diffused: float
+    carried: float
     separate: float
     labels: float
 
 
-def weigh_evidence(
-    inputs: Inputs, objective: Objective, labels: Tensor, words: bool, ring_size: int
-) -> Evidence:
+def weigh_evidence(inputs: Inputs, objective: Objective, labels: Tensor, facts: Facts) -> Evidence:
     """Probe a graph, given (nodes, targets) labels that are NaN for its test nodes."""
     labelled = (~labels.isnan()).any(dim=1).nonzero()[:, 0]
     labelled = labelled[torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))]
     nodes = labelled[:_MOST_NODES]
-    x = functional.normalize(inputs.x.to_dense()) if words else inputs.x.to_dense()
+    x = functional.normalize(inputs.x.to_dense()) if facts.words else inputs.x.to_dense()
     own, near, diffused = _kernels(x, inputs, nodes)
-    places = encode_structure(inputs.structure, ring_size)[nodes]
+    places = encode_structure(inputs.structure, facts.ring_size)[nodes]
     place = _linear((places - places.mean(dim=0)) / (places.std(dim=0, correction=0) + 1e-3))
     apart = [own + near, *map(_radial, (own, own + near, place, own + near + place))]
 
     asked = labelled[: min(len(labelled) // 2, _MOST_NODES)]
     spread = spread_labels(inputs, objective, labels.index_fill(0, asked, torch.nan))
     answers = _answers(objective, labels[nodes])
+    tries_far = facts.directed and x.shape[1] * (len(x) + inputs.edge_index.shape[1]) <= _FAR_BUDGET
     return Evidence(
         diffused=_explained(diffused, answers),
+        carried=_explained(_linear(_carried(x, inputs)[nodes]), answers) if tries_far else 0.0,
         separate=max(_explained(kernel, answers) for kernel in apart),
         labels=_explained(_linear(spread[asked]), answers[: len(asked)]),
     )
@@ -82,6 +86,14 @@ def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:
         views = views - views.mean(dim=1, keepdim=True)
         kernels += views @ views.mT
     return [_unit(kernel) for kernel in kernels]
+
+
+def _carried(x: Tensor, inputs: Inputs) -> Tensor:
+    operator = GraphLocal(x.shape[1], edge_weights=inputs.edge_weight is not None, project=False)
+    mean, carried = operator.bind(Context(inputs.structure, x)).step, x
+    for _ in range(_FAR_STEPS):
+        carried = torch.lerp(x, mean(carried), _FAR_REACH)
+    return carried
 
 
 def _unit(kernel: Tensor) -> Tensor:

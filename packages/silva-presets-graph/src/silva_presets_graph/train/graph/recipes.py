@@ -9,12 +9,14 @@ from silva_presets_graph.diffusion_network import SILVADiffusionNetwork
 from silva_presets_graph.inputs import Task
 from silva_presets_graph.message_network import SILVAMessageNetwork
 from silva_presets_graph.preset_network import SILVAGraphPresetNetwork
+from silva_presets_graph.train.graph.baseline import PlainGAT
 from silva_train import Architecture, Recipe, TrainingConfig, UserError
 
 MODELS = {
     "diffusion": Architecture(SILVADiffusionNetwork),
     "message": Architecture(SILVAMessageNetwork),
     "paper": Architecture(SILVAGraphPresetNetwork),
+    "gat": Architecture(PlainGAT),
 }
 
 _WIDTH = 64
@@ -33,6 +35,7 @@ class Facts:
         batched: The number of training graphs, or 0 if every step sees all the data.
         words: Whether the features are a bag of words.
         smooth: Whether smoothing the features over the graph explains the labels best.
+        far: Whether it must carry them over many more hops than usual.
         weighted: Whether edges have weights.
         directed: Whether they have directions.
         balanced: Whether the score is the mean recall of the classes.
@@ -47,6 +50,7 @@ class Facts:
     batched: int
     words: bool
     smooth: bool
+    far: bool
     weighted: bool
     directed: bool
     balanced: bool
@@ -58,28 +62,33 @@ class Facts:
 def choose_recipe(facts: Facts, model: str | None) -> Recipe:
     """The defaults of the named model, or of the one that suits the data."""
     model = model or ("diffusion" if facts.smooth else "message")
+    is_contractive = model in ("diffusion", "message")
+    if facts.weighted and not is_contractive:
+        raise UserError(f"the model {model!r} reads no edge weights; --ignore their column")
     options, training = _RECIPES[model](facts)
     if facts.balanced:
         training = replace(training, monitor="balanced_accuracy", balance_classes=True)
     sizes: dict[str, Any] = {"in_dim": facts.in_dim, "out_dim": facts.out_dim, "task": facts.level}
-    if model != "paper":
-        sizes |= {"edge_weights": facts.weighted}
+    if is_contractive:
+        sizes |= {"edge_weights": facts.weighted, "directed": facts.directed}
         options |= {"normalize_input": facts.words}
         if facts.level == "graph":
             options |= {"typical_nodes": facts.typical_nodes}
-    if model == "message":
-        sizes |= {"directed": facts.directed}
     options = {"hidden_dim": _WIDTH} | options
     return Recipe(model=model, sizes=sizes, options=options, training=training)
 
 
 def _diffusion(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
-    options = {"contraction": 0.9, "solver": "anderson"}
+    options: dict[str, Any] = {"contraction": 0.9, "solver": "anderson"}
     if facts.batched:
         return options | {"input_dropout": 0.0, "dropout": 0.1}, _in_batches(facts)
     training = TrainingConfig(
         epochs=250, patience=100, lr=0.01, weight_decay=2.5e-3, average_decay=0.95
     )
+    if facts.far:
+        # Along a path, each step carries news one hop, whatever the solver.
+        options = {"contraction": 0.99, "solver": "picard", "backward_solver": "picard"}
+        return options | {"input_dropout": 0.0, "dropout": 0.0}, replace(training, weight_decay=0.0)
     if facts.words:
         return options | {"input_dropout": 0.8, "dropout": 0.8}, training
     return options | {"input_dropout": 0.0, "dropout": 0.2}, replace(training, weight_decay=2e-4)
@@ -102,12 +111,23 @@ def _message(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
 
 def _paper(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
     """The paper's initialisation and protocol."""
-    if facts.weighted:
-        raise UserError("the model 'paper' reads no edge weights; --ignore their column")
-    training = TrainingConfig(epochs=100, patience=20, lr=0.01, schedule="plateau")
+    # The protocol names no weight decay; on one graph this is the usual one.
+    training = TrainingConfig(
+        epochs=100, patience=20, lr=0.01, weight_decay=5e-4, schedule="step", decay_epochs=50
+    )
     if facts.batched:
-        training = replace(training, epochs=50, patience=10, lr=1e-3, batch_size=32, decay_epochs=5)
+        training = TrainingConfig(
+            epochs=50, patience=10, batch_size=32, schedule="plateau", decay_epochs=5
+        )
     return {"init": "paper"}, training
+
+
+def _gat(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
+    """On one graph, the settings of Velickovic et al. (arXiv:1710.10903)."""
+    if facts.batched:
+        return {"num_layers": 4, "dropout": 0.0}, _in_batches(facts)
+    training = TrainingConfig(epochs=300, patience=100, lr=0.005, weight_decay=5e-4, clip_norm=None)
+    return {"normalize_input": facts.words}, training
 
 
 def _in_batches(facts: Facts) -> TrainingConfig:
@@ -130,4 +150,5 @@ _RECIPES: dict[str, Callable[[Facts], tuple[dict[str, Any], TrainingConfig]]] = 
     "diffusion": _diffusion,
     "message": _message,
     "paper": _paper,
+    "gat": _gat,
 }

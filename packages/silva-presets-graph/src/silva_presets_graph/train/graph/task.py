@@ -61,7 +61,7 @@ class GraphTask:
         )
         graphs = dataclasses.replace(data.graphs, x=scaling(data.graphs.x))
         labels = torch.stack([only(data.labels, part) for part in split])
-        facts = _measure(graphs, data, scaling, options)
+        facts = _measure(graphs, data, scaling)
         description = {**data.source, "scaling": scaling}
         if options.known_labels and data.ids is None:
             raise UserError("--known-labels needs the nodes of one graph; drop it")
@@ -78,7 +78,9 @@ class GraphTask:
                 description["known_labels"] = remember_labels(data.ids, inputs, labels[0])
                 description["objective"], known = objective, (objective, labels[0])
                 train, inputs = HiddenLabels(inputs, *known), with_labels(inputs, *known)
-                facts = dataclasses.replace(facts, in_dim=inputs.x.shape[1], smooth=False)
+                facts = dataclasses.replace(
+                    facts, in_dim=inputs.x.shape[1], smooth=False, far=False
+                )
             samples = [train, [(inputs, labels[1])], [(inputs, labels[2])] if split.test else []]
             _log.info("Nodes: %d train, %d validation, %d test", *map(len, split))
         else:
@@ -154,9 +156,7 @@ def _join(
     return inputs if known is None else with_labels(inputs, *known)
 
 
-def _measure(
-    graphs: GraphSet, data: LabelledGraphs, scaling: Scaling, options: TrainOptions
-) -> Facts:
+def _measure(graphs: GraphSet, data: LabelledGraphs, scaling: Scaling) -> Facts:
     nodes, edges = len(graphs.x), sum(part.shape[1] for part in graphs.edges)
     is_whole = is_one_batch(graphs, data.rows.level)
     work = max(graphs.sizes) * (edges + nodes) / (1 if is_whole else len(graphs))
@@ -167,8 +167,9 @@ def _measure(
         batched=0,
         words=scaling.words,
         smooth=False,
+        far=False,
         weighted=graphs.weights is not None,
-        directed=options.directed,
+        directed=data.directed,
         balanced=data.source.get("dataset") == CLUSTER,
         ring_size=_RING_SIZE if work <= _RING_BUDGETS[is_whole] and not scaling.words else 0,
         typical_degree=round(max(edges / nodes, 1.0), 1),
@@ -185,13 +186,15 @@ def _probe(
     trained: int,
 ) -> tuple[Facts, bool]:
     """Decide whether to smooth the features, and whether to add the labels of other nodes."""
-    found = weigh_evidence(inputs, objective, labels, facts.words, facts.ring_size)
+    found = weigh_evidence(inputs, objective, labels, facts)
     _log.debug("%s", found)
     # The probes also fit the validation labels, which flatters the freer model where few train.
     margin = 0.1 if trained < _FEW_LABELS * facts.out_dim else 0.02
     suffices = found.diffused > max(found.separate - margin, 0.05)
     smooth = has_features and suffices and not facts.directed
     best = max(found.diffused, found.separate)
+    if far := has_features and found.carried > max(best, 0) + 0.2:
+        smooth, best = True, found.carried
     # Labels tie a model to its graph, so they are used only for a clear gain or for want of else.
     wanted = found.labels > max(best, 0) + 0.1 or (not has_features and best < 0.5)
-    return dataclasses.replace(facts, smooth=smooth), wanted
+    return dataclasses.replace(facts, smooth=smooth, far=far), wanted

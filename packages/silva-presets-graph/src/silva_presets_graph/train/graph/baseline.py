@@ -1,0 +1,64 @@
+"""A plain network to compare an equilibrium with."""
+
+from typing import get_args
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from silva_operators import pool_entities
+from silva_operators.toolkit import check_choice, check_positive, check_probability
+from silva_presets_graph.inputs import Task
+
+_HEADS = 8
+
+
+class PlainGAT(nn.Module):
+    """PyTorch Geometric's graph attention layers, with ELU and dropout between them.
+
+    Args:
+        in_dim: The input's width.
+        hidden_dim: The hidden layers' width, a multiple of their 8 heads.
+        out_dim: The output's width.
+        task: ``"node"`` for a row per node, ``"graph"`` for the mean over each graph.
+        num_layers: The number of layers, and so of hops.
+        dropout: The share of each layer's inputs and attention weights dropped in training.
+        normalize_input: Scale each row of ``x`` to a sum of 1, as suits counts of words.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        hidden_dim: int,
+        out_dim: int,
+        *,
+        task: Task = "node",
+        num_layers: int = 2,
+        dropout: float = 0.6,
+        normalize_input: bool = False,
+    ) -> None:
+        # Importing PyTorch Geometric takes seconds, and no other model needs it.
+        from torch_geometric.nn import GATConv
+
+        super().__init__()
+        check_choice("task", task, get_args(Task))
+        check_positive(hidden_dim=hidden_dim, num_layers=num_layers)
+        check_probability("dropout", dropout)
+        if hidden_dim % _HEADS:
+            raise ValueError(f"hidden_dim={hidden_dim} is invalid; use a multiple of {_HEADS}.")
+        self.task, self.normalize_input = task, normalize_input
+        self.dropout = nn.Dropout(dropout)
+        *inner, last = [in_dim] + [hidden_dim] * (num_layers - 1)
+        self.hidden = nn.ModuleList(
+            GATConv(width, hidden_dim // _HEADS, _HEADS, dropout=dropout) for width in inner
+        )
+        self.output = GATConv(last, out_dim, dropout=dropout)
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor, batch: Tensor | None, *, num_graphs: int
+    ) -> Tensor:
+        """Predict (nodes, out_dim), or (graphs, out_dim)."""
+        x = functional.normalize(x, p=1) if self.normalize_input else x
+        for layer in self.hidden:
+            x = functional.elu(layer(self.dropout(x), edge_index))
+        rows: Tensor = self.output(self.dropout(x), edge_index)
+        return rows if self.task == "node" else pool_entities(rows, batch, "mean", num_graphs)

@@ -1,0 +1,1 @@
+"""Published experiments, for ``silva reproduce``."""
