@@ -34,11 +34,16 @@ CASES = QUICK + [pytest.param(*c, marks=pytest.mark.matrix) for c in MATRIX if c
 TOOLCHAINS = {"compiler": {"CXXFLAGS": "-O0"}, "no-compiler": {"CXX": "no-such-compiler"}}
 
 
+def git_url(clone):
+    # pip 23 takes a URL with no host for a path.
+    return "git+" + clone.as_uri().replace("file://", "file://localhost", 1)
+
+
 def pip_arguments(source, extra, request):
     if source == "clone":
         return [f"{request.getfixturevalue('clone')}[{extra}]"]
     if source == "git":
-        return [f"silva-workspace[{extra}] @ git+{request.getfixturevalue('clone').as_uri()}"]
+        return [f"silva-workspace[{extra}] @ {git_url(request.getfixturevalue('clone'))}"]
     pinned = [f"{name}=={PACKAGES[name].version}" for name in EXTRAS[extra]]
     return ["--find-links", request.getfixturevalue(source), *pinned]
 
@@ -82,7 +87,7 @@ def test_install_trains_a_model(source, extra, toolchain, index, tmp_path, reque
     assert all(metrics["val"] for metrics in report["metrics"].values())
     if extra == "train":
         silva = executable(tmp_path / "env", "silva")
-        assert run(tmp_path, silva, "--help") == "installed tasks: none"
+        assert run(tmp_path, silva, "--help") == "installed experiments: none"
 
 
 def test_a_missing_sibling_is_an_error_and_not_a_download(clone, index, tmp_path, capfd):
@@ -97,7 +102,7 @@ def test_a_missing_sibling_is_an_error_and_not_a_download(clone, index, tmp_path
 def test_a_pinned_commit_installs_package_by_package(clone, index, tmp_path):
     expected, third_party = resolve(EXTRAS["graph"], PACKAGES)
     python = environments.create(tmp_path / "env", third_party)
-    url = f"git+{clone.as_uri()}@{run(clone, 'git', 'rev-parse', 'HEAD')}"
+    url = f"{git_url(clone)}@{run(clone, 'git', 'rev-parse', 'HEAD')}"
     pins = [f"{p.name} @ {url}#subdirectory=packages/{p.name}" for p in expected]
     environments.pip_install(python, "--find-links", index, *pins, **TOOLCHAINS["no-compiler"])
     assert use(python, tmp_path)["versions"] == {p.name: p.version for p in expected}

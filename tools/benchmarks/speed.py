@@ -28,12 +28,12 @@ def _train(model: nn.Module, workload: Workload) -> None:
 def _products(workload: Workload, device: torch.device) -> Callable[[], None]:
     """Each product and its two gradients; the input features need no gradient."""
     operands = [
-        (count, *(torch.randn(*shape, device=device) for shape in ((m, k), (k, n), (m, n))))
+        (count, [torch.randn(*shape, device=device) for shape in ((m, k), (k, n), (m, n))])
         for count, m, k, n in workload.products
     ]
 
     def run() -> None:
-        for index, (count, left, right, grad) in enumerate(operands):
+        for index, (count, (left, right, grad)) in enumerate(operands):
             for _ in range(count):
                 torch.mm(left, right)
                 torch.mm(left.T, grad)

@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from types import MethodType
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -276,15 +277,14 @@ def test_a_step_computes_nothing_that_is_independent_of_the_state(options):
 
 
 def test_layers_share_one_structure(monkeypatch):
-    calls = Counter()
+    spies = {}
     for owner, name in ((Adjacency, "from_edges"), (structure_module, "check_endpoints")):
-        real = getattr(owner, name)
-        counted = lambda *a, name=name, real=real: calls.update([name]) or real(*a)  # noqa: E731
-        monkeypatch.setattr(owner, name, counted)
+        spies[name] = Mock(wraps=getattr(owner, name))
+        monkeypatch.setattr(owner, name, spies[name])
     stack = SILVAStack([built(local="gat"), built(in_dim=8), built(in_dim=8, local="gat")])
     stack(X, Structure(X, EDGES, batch=BATCH)).states[-1].sum().backward()
     # One sort of the edges, and one of the graphs' members.
-    assert calls == {"check_endpoints": 1, "from_edges": 2}
+    assert (spies["check_endpoints"].call_count, spies["from_edges"].call_count) == (1, 2)
 
 
 def test_modules_keep_nothing_from_a_solve():

@@ -92,3 +92,12 @@ def test_bad_smiles_are_refused_with_the_reason_and_in_silence(smiles, reason, c
     with pytest.raises(ValueError, match=reason):
         featurize(smiles)
     assert not capfd.readouterr().err
+
+
+def test_types_alone_are_those_of_the_zinc_benchmark():
+    types = MoleculeFeaturizer(**BARE, chemistry=False)
+    assert types("c1ccccc1").edge_attr.sum(0).tolist() == [6, 6, 0]
+    assert len(types("CC(C)C=C").x.unique(dim=0)) == 1
+    assert len(types("NCC[NH3+]").x.unique(dim=0)) == 3
+    spellings = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles("Oc1ccc2ncccc2c1"), 8, randomSeed=1)
+    assert len({round(fingerprint(types(spelling)), 6) for spelling in spellings}) == 1

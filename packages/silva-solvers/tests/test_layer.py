@@ -138,7 +138,7 @@ def test_a_spectrally_normalised_weight_is_constant_within_a_solve(config):
     DEQLayer(cell, config)(Z0, X).sum().backward()
     hook.remove()
     assert all(torch.equal(weight, seen[0]) for weight in seen)
-    assert torch.linalg.matrix_norm(seen[0], 2) == pytest.approx(1, abs=0.02)
+    assert torch.linalg.matrix_norm(seen[0], 2).item() == pytest.approx(1, abs=0.02)
 
     z, original = Z0, cell.eval().linear.parametrizations.weight.original
     for _ in range(40):

@@ -38,7 +38,8 @@ def test_ridge_and_beta_in_closed_form():
     z1, r1 = mixing, 1 - mixing / 2
     weight = r1 / (r1 - 1) / 1.25
     expected = z1 + mixing * r1 - weight * (z1 + mixing * r1 - mixing)
-    assert fixed_point(lambda z: z / 2 + 1, torch.zeros(()), config) == pytest.approx(expected)
+    z = fixed_point(lambda z: z / 2 + 1, torch.zeros(()), config)
+    assert z.item() == pytest.approx(expected)
 
 
 @accelerated

@@ -11,6 +11,14 @@ import pytest
 from silva_train.command.main import main
 
 TESTS = Path(__file__).parent
+EXPERIMENT = """
+about = "A line."
+seeds = 2
+files = { data = "data.csv" }
+data = { target = "y" }
+recipes.tuned = { model = "silva", hidden_dim = 6, epochs = 2 }
+recipes.narrow = { extends = "tuned", hidden_dim = 3 }
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +30,10 @@ def _toy_task(tmp_path_factory):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-task\nVersion: 0\n")
     (info / "entry_points.txt").write_text(
         "[silva.tasks]\ntoy = toy_task:ToyTask\nbroken = a_module_nobody_has:Task\n"
+        "[silva.experiments]\ntoy = toy_experiments\n"
     )
+    (site / "toy_experiments" / "experiments").mkdir(parents=True)
+    (site / "toy_experiments" / "experiments" / "line.toml").write_text(EXPERIMENT)
     (site / "toy_task.py").write_bytes((TESTS / "toy_task.py").read_bytes())
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)

@@ -21,7 +21,7 @@ class _Drop(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _Drop.apply(grad, ctx.seed, ctx.rate), None, None  # type: ignore[no-untyped-call]
+        return _Drop.apply(grad, ctx.seed, ctx.rate), None, None
 
 
 class StepDropout(nn.Dropout):
@@ -44,4 +44,4 @@ class StepDropout(nn.Dropout):
         if torch.compiler.is_compiling() or not compiled or is_transformed():
             return super().forward(input)
         seed = int(torch.randint(2**62, (), device="cpu"))
-        return _Drop.apply(input, seed, float(self.p))  # type: ignore[no-any-return,no-untyped-call]
+        return _Drop.apply(input, seed, float(self.p))  # type: ignore[no-any-return]

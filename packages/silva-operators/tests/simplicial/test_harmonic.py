@@ -42,7 +42,7 @@ def test_the_exact_projectors_trace_is_the_betti_number(mixed, holed):
     ]:
         for rank, holes in enumerate(betti):
             matrix = dense(complex.projector(rank, exact=True))
-            assert matrix.trace() == pytest.approx(holes, abs=1e-10)
+            assert matrix.trace().item() == pytest.approx(holes, abs=1e-10)
             values, vectors = torch.linalg.eigh(complex.laplacian(rank).to_dense().double())
             null = vectors[:, values < 1e-9]
             assert_close(matrix, null @ null.T, rtol=0, atol=1e-11)
@@ -75,7 +75,7 @@ def test_the_default_step_is_safe_and_near_the_largest_safe_one(mixed, holed, ra
 
 def test_only_an_unstable_step_is_refused(holed):
     largest = float(torch.linalg.eigvalsh(holed.laplacian(1).to_dense())[-1])
-    assert largest_eigenvalue(holed._hodge(1)) == pytest.approx(largest)
+    assert float(largest_eigenvalue(holed._hodge(1))) == pytest.approx(float(largest))
     holed.projector(1, epsilon=1.999 / largest)
     with pytest.raises(ValueError, match=f"largest eigenvalue is {largest:.6g}"):
         holed.projector(1, epsilon=2.001 / largest)

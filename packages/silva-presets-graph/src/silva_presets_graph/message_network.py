@@ -92,9 +92,7 @@ class SILVAMessageNetwork(ContractiveNetwork):
         )
         self.structure_encoder = nn.Linear(encoding_width(ring_size), hidden_dim, bias=False)
         self.average = GraphLocal(hidden_dim, edge_weights=edge_weights, project=False)
-        self.total = GraphLocal(
-            hidden_dim, aggregation="sum", edge_weights=edge_weights, project=False
-        )
+        self.total = GraphLocal(1, aggregation="sum", edge_weights=edge_weights, project=False)
         views = 3 + 2 * directed + contrast
         self.layers = SILVAStack(
             SILVALayer(
@@ -139,6 +137,13 @@ class SILVAMessageNetwork(ContractiveNetwork):
         places = torch.cat([encoding[:, :1] - math.log1p(self.typical_degree), rings], dim=1)
         return places.to(self.structure_encoder.weight.dtype)
 
+    def _degrees(self, structure: Structure, like: Tensor) -> Tensor:
+        """What turns the mean over a node's neighbours into their sum over the typical degree."""
+        weights, ones = structure.inputs()["edge_attr"], like.new_ones(len(like), 1)
+        if self.edge_weights and weights is not None:
+            structure = structure.with_edge_attr(weights.abs())
+        return self.total.bind(Context(structure, ones)).step(ones) / self.typical_degree
+
     def _bind_views(self, structure: Structure, like: Tensor) -> Callable[[Tensor], Tensor]:
         """Return the function from the nodes to each one's view of itself and its neighbours."""
         sides = [structure]
@@ -146,15 +151,16 @@ class SILVAMessageNetwork(ContractiveNetwork):
             weights = structure.inputs()["edge_attr"]
             sides.append(Structure(like, structure.edge_index.flip(0), weights))
         gathers = [
-            [gather.bind(Context(side, like)).step for gather in (self.average, self.total)]
+            (self.average.bind(Context(side, like)).step, self._degrees(side, like))
             for side in sides
         ]
         graph_mean = structure.reducer(like, mean=True)
 
         def views(u: Tensor) -> Tensor:
             parts = [u]
-            for mean, total in gathers:
-                parts += [mean(u), total(u) / self.typical_degree]
+            for average, degrees in gathers:
+                mean = average(u)
+                parts += [mean, mean * degrees]
             if self.contrast:
                 centred = parts[1] - structure.to_rows(graph_mean(parts[1]))
                 spread = (graph_mean(centred.square()) + 1e-4).rsqrt()

@@ -114,3 +114,17 @@ def test_the_default_model_follows_the_graph(save, read, alike, model):
     edges = [["u", "v"], *(pair for row in ends.tolist() for pair in enumerate(row))]
     data = read(**save(nodes=nodes, edges=edges), target="y", known_labels=False)
     assert GraphTask().recipe(data, None).model == model
+
+
+def test_labels_that_come_from_far_upstream_get_a_long_reach(read):
+    data = read(dataset="Chains")
+    assert [int((~part[0][1].isnan()).sum()) for part in (data.train, data.val)] == [200, 400]
+    recipe = GraphTask().recipe(data, None)
+    assert (recipe.model, recipe.sizes["directed"]) == ("diffusion", True)
+    assert recipe.options["contraction"] >= 0.99
+
+
+def test_the_plain_gat_learns(villages, save, tmp_path):
+    options = {"target": "label", "split_column": "split", "model": "gat", "epochs": 40}
+    run = silva_train.train("graph", tmp_path / "run", save(**villages) | options)
+    assert run.metrics["test"]["accuracy"] > 0.8

@@ -71,7 +71,7 @@ def _is_real(argument: object) -> bool:
 def _is_needed(node: Any) -> bool:
     """An adjoint solve asks for the state's gradient many times, and never for a weight's."""
     try:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # how torch answers for a leaf that autograd.grad was asked for
         return True
 
@@ -179,7 +179,7 @@ def fuse(
         if torch.compiler.is_compiling():
             return op(*arguments)  # type: ignore[no-any-return]
         if torch.is_grad_enabled():
-            return Eager.apply(*_contiguous(arguments))  # type: ignore[no-any-return,no-untyped-call]
+            return Eager.apply(*_contiguous(arguments))  # type: ignore[no-any-return]
         return forward(*_contiguous(arguments))  # type: ignore[call-arg]
 
     return run  # type: ignore[return-value]

@@ -45,7 +45,7 @@ def tanh(z: Tensor) -> Tensor:
         return torch.tanh(z)
     if not is_native(z) or is_transformed():
         return torch.tanh(z)
-    return _Tanh.apply(z)  # type: ignore[no-any-return,no-untyped-call]
+    return _Tanh.apply(z)  # type: ignore[no-any-return]
 
 
 def _output_block_twin(

@@ -90,7 +90,8 @@ class MultiHeadChannelAttentionGlobal(_ChannelAttention):
         key, value, output = (self.read(part, context) for part in (self.W_k, self.W_v, self.W_o))
 
         def factors(y: Tensor) -> tuple[Tensor, Tensor]:
-            q, k, v = (functional.linear(y, *p).unflatten(1, tokens) for p in (query, key, value))
+            parts = (functional.linear(y, *projection) for projection in (query, key, value))
+            q, k, v = (torch.unflatten(part, 1, tokens) for part in parts)
             mixed = functional.linear(((q @ k.mT).softmax(2) @ v).flatten(1), *output)
             return mixed / math.sqrt(self.dim), mixed
 

@@ -147,7 +147,7 @@ class GraphAttentionLocal(LocalTerm):
         project = affine(projection, None, context.like)
 
         def step(y: Tensor) -> Tensor:
-            values = project(y).unflatten(1, parts.node_maps.shape[:2])
+            values = torch.unflatten(project(y), 1, parts.node_maps.shape[:2])
             heads = aggregate(weights, values, adjacency)
             out = heads.flatten(1) if self.concat else heads.sum(1)
             return out if constant is None else out + constant
@@ -166,7 +166,7 @@ class GraphAttentionLocal(LocalTerm):
         def score(vectors: Tensor, maps: Tensor) -> Tensor:
             return (vectors[:, :, None] * maps).sum(1)
 
-        node_maps = self.read(self.node_proj, context)[0].unflatten(0, (self.heads, -1))
+        node_maps = torch.unflatten(self.read(self.node_proj, context)[0], 0, (self.heads, -1))
         source, target = score(self.attn_src, node_maps), score(self.attn_dst, node_maps)
         edge_scores = features = edge_maps = feature_map = bias = None
         if self.edge_dim is not None:
@@ -204,4 +204,4 @@ class GraphAttentionLocal(LocalTerm):
         if basis is not None:
             maps = maps @ basis.to(like.dtype).T
         features = structure.in_slot_order(features.to(like.dtype), self.add_self_loops, 0.0)
-        return features, maps.unflatten(0, (self.heads, -1))
+        return features, torch.unflatten(maps, 0, (self.heads, -1))

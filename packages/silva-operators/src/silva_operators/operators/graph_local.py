@@ -1,5 +1,6 @@
 """Aggregation over a graph's edges with fixed weights."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from silva_operators.arguments import check_choice
 from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import sparse_gain, spectral_bound
+from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import widened
 from silva_operators.kernels.product import affine
 from silva_operators.kernels.sparse import aggregate
@@ -53,17 +55,7 @@ class GraphLocal(LocalTerm):
 
     def bind(self, context: Context) -> Bound:
         adjacency = context.structure.adjacency(self.add_self_loops)
-        weights = given = self._given_weights(context)
-        sides = (
-            (adjacency.sum_by_target, adjacency.target),
-            (adjacency.sum_by_source, adjacency.source),
-        )
-        for power, (total, ends) in zip(_DEGREE_POWERS[self.aggregation], sides, strict=True):
-            if power:
-                degree = total(given.abs())
-                weights = weights * (torch.where(degree == 0, 1, degree) ** -power).index_select(
-                    0, ends
-                )
+        weights = self._shared("weights", context, lambda: self._weights(adjacency, context))
         weight, bias = (None, None) if self.proj is None else self.read(self.proj, context)
         project = None if weight is None else affine(weight, bias, context.like)
 
@@ -76,8 +68,31 @@ class GraphLocal(LocalTerm):
         if self.aggregation == "symmetric" and context.norm == "l2":
             gain = weights.new_ones(())
         else:
-            gain = sparse_gain(weights, adjacency, context)[:, 0]
+            name = f"{context.norm} gain"
+            gain = self._shared(name, context, lambda: sparse_gain(weights, adjacency, context))[
+                :, 0
+            ]
         return Bound(step, gain if weight is None else gain * spectral_bound(weight))
+
+    def _shared(self, name: str, context: Context, build: Callable[[], Tensor]) -> Tensor:
+        """Build once for all layers what depends only on the edges' ends."""
+        if self.edge_weights:
+            return build()
+        key = f"{name} {self.aggregation} {self.add_self_loops} {context.like.dtype}"
+        return context.structure.cached(key, build)
+
+    def _weights(self, adjacency: Adjacency, context: Context) -> Tensor:
+        weights = given = self._given_weights(context)
+        sides = (
+            (adjacency.sum_by_target, adjacency.target),
+            (adjacency.sum_by_source, adjacency.source),
+        )
+        for power, (total, ends) in zip(_DEGREE_POWERS[self.aggregation], sides, strict=True):
+            if power:
+                degree = total(given.abs())
+                factors = torch.where(degree == 0, 1, degree) ** -power
+                weights = weights * factors.index_select(0, ends)
+        return weights
 
     def _given_weights(self, context: Context) -> Tensor:
         structure = context.structure
