@@ -2,6 +2,7 @@
 
 from silva_presets_graph.chains import chains_graph
 from silva_presets_graph.cluster import cluster_graphs
+from silva_presets_graph.communities import CommunityEncoder
 from silva_presets_graph.diffusion_network import SILVADiffusionNetwork
 from silva_presets_graph.encoders import FeatureEncoder, structural_encoding
 from silva_presets_graph.message_network import SILVAMessageNetwork
@@ -15,6 +16,7 @@ from silva_presets_graph.simplicial.san import SAN
 
 __all__ = [
     "SAN",
+    "CommunityEncoder",
     "FeatureEncoder",
     "SILVADiffusionNetwork",
     "SILVAGraphNetwork",

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from silva_operators import Context, GraphLocal, SILVALayer, SILVAStack, Structure, build_mlp_head
 from silva_operators.toolkit import StackOutput, check_positive
+from silva_presets_graph.communities import CommunityEncoder
 from silva_presets_graph.contractive_network import TYPICAL_NODES, ContractiveNetwork, solver_config
 from silva_presets_graph.encoders import FeatureEncoder, encode_structure, encoding_width
 from silva_presets_graph.inputs import Task
@@ -38,6 +39,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
         ring_size: As in :func:`structural_encoding`; 0 keeps the degree alone.
         contrast: Also give :math:`S` the neighbours' mean standardised over each graph, which
             brings out faint differences between the communities of a dense graph.
+        communities: Take the classes for communities. A :class:`CommunityEncoder` then infers them
+            from the graph, the blocks read its beliefs, and the head corrects its logits.
         directed: Also give :math:`S` the mean and sum over outgoing edges.
         input_dropout: The share of features dropped in training.
         dropout: The share of hidden units dropped in training, outside the fields.
@@ -63,6 +66,7 @@ class SILVAMessageNetwork(ContractiveNetwork):
         contraction: float = 0.7,
         ring_size: int = 0,
         contrast: bool = False,
+        communities: bool = False,
         directed: bool = False,
         input_dropout: float = 0.0,
         dropout: float = 0.0,
@@ -81,6 +85,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
                 f"typical_degree={typical_degree} must be above 0, and contraction={contraction} "
                 "in (0, 1)."
             )
+        if communities and task != "node":
+            raise ValueError("communities=True classifies nodes; drop it, or use task='node'.")
         self.ring_size, self.typical_degree = ring_size, typical_degree
         self.contrast, self.directed = contrast, directed
         self.encoder = FeatureEncoder(
@@ -113,11 +119,18 @@ class SILVAMessageNetwork(ContractiveNetwork):
         )
         widths = [hidden_dim] if head_hidden_dims is None else head_hidden_dims
         self.head = build_mlp_head(self._head_width(hidden_dim), out_dim, widths, dropout)
+        self.communities = CommunityEncoder(in_dim, out_dim) if communities else None
+        if communities:
+            self.belief_encoder = nn.Linear(out_dim, hidden_dim, bias=False)
+            self.head = _Correction(self.head, hidden_dim)
 
     def _solve(
         self, x: Tensor, structure: Structure, return_results: bool
     ) -> tuple[Tensor, StackOutput]:
         hidden = self.encoder(x) + self.structure_encoder(self._places(structure))
+        logits = None if self.communities is None else self.communities(x, structure)
+        if logits is not None:
+            hidden = hidden + self.belief_encoder(logits.softmax(dim=1))
         views = self._bind_views(structure, hidden)
 
         def link(index: int, state: Tensor) -> Tensor:
@@ -126,7 +139,8 @@ class SILVAMessageNetwork(ContractiveNetwork):
             return views(self.norms[index + 1](hidden))
 
         solved = self.layers(views(self.norms[0](hidden)), structure, link, return_results)
-        return hidden + self.updates[-1](solved.states[-1]), solved
+        rows = hidden + self.updates[-1](solved.states[-1])
+        return rows if logits is None else torch.cat([rows, logits], dim=1), solved
 
     def _places(self, structure: Structure) -> Tensor:
         """The structural encoding, brought to about unit scale."""
@@ -168,3 +182,15 @@ class SILVAMessageNetwork(ContractiveNetwork):
             return torch.cat(parts, dim=1)
 
         return views
+
+
+class _Correction(nn.Module):
+    """Adds a head's output, from the first ``width`` columns, to the logits in the others."""
+
+    def __init__(self, head: nn.Module, width: int) -> None:
+        super().__init__()
+        self.head, self.width, self.trust = head, width, nn.Parameter(torch.tensor(0.6))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        output: Tensor = self.head(rows[:, : self.width]) + self.trust * rows[:, self.width :]
+        return output

@@ -7,10 +7,8 @@ from torch.nn import functional
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import Gradients, fuse
 from silva_operators.kernels.library import call
-from silva_operators.kernels.product import product, transposed_product
+from silva_operators.kernels.product import product, transposed_product, whole_vector
 from silva_operators.kernels.sparse import aggregate
-
-_CACHE_LINE = 16
 
 
 class FoldedAttention:
@@ -45,7 +43,7 @@ class FoldedAttention:
         parts = [functional.pad(part, (0, 0, 0, spare)) for part in (source_scores, target_scores)]
         projection = torch.cat(parts if values is None else [values, *parts])
         if values is not None:
-            projection = functional.pad(projection, (0, 0, 0, -len(projection) % _CACHE_LINE))
+            projection = functional.pad(projection, (0, 0, 0, -len(projection) % whole_vector()))
         if edge_scores is not None:
             edge_scores = functional.pad(edge_scores, (0, spare))
         value_width = 0 if values is None else values.shape[0]

@@ -18,6 +18,11 @@ def _is_worth_it(small_size: int) -> bool:
     return backend() == "native-avx512" and small_size <= _LARGEST_SMALL
 
 
+def whole_vector() -> int:
+    """The number of float32 columns that a product computes at once."""
+    return 16 if backend() == "native-avx512" else 8
+
+
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """``left @ right + bias`` on the CPU, with no gradient and untouched by autocast."""
     out = left.new_empty(left.shape[0], right.shape[1])

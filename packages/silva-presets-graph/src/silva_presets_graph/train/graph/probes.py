@@ -1,7 +1,7 @@
-"""Quick kernel regressions that tell what the labels of one graph depend on.
+"""Quick probes of what the labels of nodes depend on.
 
-Each is scored by its exact leave-one-out error on the training and validation nodes, as the share
-of the labels' variance that it explains.
+Those of one graph are kernel regressions. Each is scored by its exact leave-one-out error on the
+training and validation nodes, as the share of the labels' variance that it explains.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from silva_operators import Context, GraphLocal
+from silva_operators import Context, GraphLocal, pool_entities
 from silva_presets_graph.encoders import encode_structure
 from silva_presets_graph.train.graph.graphs import Inputs
 from silva_presets_graph.train.graph.known_labels import spread_labels
@@ -20,6 +20,7 @@ from silva_train import Objective
 _MOST_NODES = 800
 _COLUMNS_AT_ONCE = 256
 _RIDGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0, 30.0)
+_MOST_COMMUNITIES, _CLEARLY_MORE = 16, 1.3
 _REACH, _STEPS = 0.85, 10
 _FAR_REACH, _FAR_STEPS, _FAR_BUDGET = 0.99, 200, 2e7
 
@@ -62,6 +63,18 @@ def weigh_evidence(inputs: Inputs, objective: Objective, labels: Tensor, facts: 
         separate=max(_explained(kernel, answers) for kernel in apart),
         labels=_explained(_linear(spread[asked]), answers[: len(asked)]),
     )
+
+
+def classes_are_communities(inputs: Inputs, labels: Tensor, objective: Objective) -> bool:
+    """Whether linked nodes share their class clearly more often than two of a graph do."""
+    (target, *others), known = objective.targets, ~labels[:, 0].isnan()
+    if others or not 0 < len(target.classes) <= _MOST_COMMUNITIES:
+        return False
+    ends = labels[:, 0][inputs.edge_index[:, known[inputs.edge_index].all(dim=0)]]
+    members = functional.one_hot(labels[:, 0].nan_to_num().long(), target.width) * known[:, None]
+    counts = pool_entities(members.float(), inputs.batch, "sum", inputs.num_graphs)
+    by_chance = counts.square().sum() / counts.sum(dim=1).square().sum()
+    return bool((ends[0] == ends[1]).float().mean() > _CLEARLY_MORE * by_chance)
 
 
 def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:

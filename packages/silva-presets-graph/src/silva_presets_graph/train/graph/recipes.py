@@ -36,6 +36,7 @@ class Facts:
         words: Whether the features are a bag of words.
         smooth: Whether smoothing the features over the graph explains the labels best.
         far: Whether it must carry them over many more hops than usual.
+        clustered: Whether there are many graphs whose classes are communities.
         weighted: Whether edges have weights.
         directed: Whether they have directions.
         balanced: Whether the score is the mean recall of the classes.
@@ -51,6 +52,7 @@ class Facts:
     words: bool
     smooth: bool
     far: bool
+    clustered: bool
     weighted: bool
     directed: bool
     balanced: bool
@@ -105,15 +107,17 @@ def _message(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
     if facts.level == "node" and facts.typical_degree > _DENSE_DEGREE:
         # In a dense graph every node is on many rings, and counting them is dear.
         options |= {"num_layers": 4, "contrast": True, "ring_size": 0}
+        if facts.clustered:
+            options |= {"num_layers": 2, "hidden_dim": 32, "communities": True}
         return options, _in_batches(facts)
     return options, _in_batches(facts)
 
 
 def _paper(facts: Facts) -> tuple[dict[str, Any], TrainingConfig]:
     """The paper's initialisation and protocol."""
-    # The protocol names no weight decay; on one graph this is the usual one.
+    # The protocol names no weight decay; this one did best on Cora's validation nodes.
     training = TrainingConfig(
-        epochs=100, patience=20, lr=0.01, weight_decay=5e-4, schedule="step", decay_epochs=50
+        epochs=100, patience=20, lr=0.01, weight_decay=0.01, schedule="step", decay_epochs=50
     )
     if facts.batched:
         training = TrainingConfig(

@@ -23,7 +23,7 @@ from silva_presets_graph.train.graph.graphs import (
 from silva_presets_graph.train.graph.known_labels import recall_labels, remember_labels, with_labels
 from silva_presets_graph.train.graph.labels import read_labelled_tables
 from silva_presets_graph.train.graph.options import PredictOptions, TrainOptions
-from silva_presets_graph.train.graph.probes import weigh_evidence
+from silva_presets_graph.train.graph.probes import classes_are_communities, weigh_evidence
 from silva_presets_graph.train.graph.recipes import MODELS, Facts, choose_recipe
 from silva_presets_graph.train.graph.samples import Collate, HiddenLabels, chunks, only
 from silva_presets_graph.train.graph.scaling import Scaling
@@ -34,6 +34,7 @@ from silva_train.options import to_plain
 from silva_train.task import Samples
 
 _TEST_CHUNK = 64
+_PROBED = 32
 _RING_SIZE = 8
 _FEW_LABELS = 50  # for each class
 # Edges times nodes, for a graph that is encoded once and for one that is encoded in every batch.
@@ -86,7 +87,9 @@ class GraphTask:
         else:
             collate = Collate(graphs, level, labels)
             samples = [collate.samples(part) for part in range(len(split))]
-            facts = dataclasses.replace(facts, batched=len(samples[0]))
+            first = collate([samples[0][index] for index in range(min(len(samples[0]), _PROBED))])
+            clustered = level == "node" and classes_are_communities(*first, objective)
+            facts = dataclasses.replace(facts, batched=len(samples[0]), clustered=clustered)
         tested = torch.isin(data.rows.units, torch.tensor(split.test)).nonzero()[:, 0].tolist()
         join = partial(_join, graphs, facts.words, known)
         return TrainingData(
@@ -168,6 +171,7 @@ def _measure(graphs: GraphSet, data: LabelledGraphs, scaling: Scaling) -> Facts:
         words=scaling.words,
         smooth=False,
         far=False,
+        clustered=False,
         weighted=graphs.weights is not None,
         directed=data.directed,
         balanced=data.source.get("dataset") == CLUSTER,
