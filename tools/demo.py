@@ -14,7 +14,7 @@ The network must name the class of every node, on graphs that it has never seen.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=int, default=2400, help="a sixth is held out")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--out", type=Path, help="keep the run in this folder")
     arguments = parser.parse_args()
     options = {
@@ -22,7 +22,6 @@ def main() -> None:
         "graph_count": arguments.graphs,
         "epochs": arguments.epochs,
         "batch_size": 16,
-        "hidden_dim": 48,
     }
     print(ABOUT, flush=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,8 @@ from silva_operators.kernels.product import affine
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(0, 3, 2), (1, 1, 1), (7, 19, 35), (131, 64, 80), (61, 5, 147)]
+    ("rows", "depth", "columns"),
+    [(0, 3, 2), (1, 1, 1), (7, 19, 35), (9, 72, 72), (131, 64, 80), (61, 5, 147)],
 )
 def test_affine_is_linear(agree, monkeypatch, rows, depth, columns):
     monkeypatch.setattr(module, "_LEAST_WORK", 0)

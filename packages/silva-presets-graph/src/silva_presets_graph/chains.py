@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
 from silva_operators.toolkit import check_positive
 
@@ -30,9 +31,14 @@ def chains_graph(length: int = 100, per_class: int = 20) -> Data:
     # Importing PyTorch Geometric takes seconds, and no model needs it.
     from torch_geometric.data import Data
 
+    return Data(**draw_chains(length, per_class))
+
+
+def draw_chains(length: int = 100, per_class: int = 20) -> dict[str, Tensor]:
+    """The graph's ``x``, ``edge_index`` and ``y``."""
     check_positive(length=length, per_class=per_class)
     nodes = torch.arange(_CLASSES * per_class * length).view(-1, length)
     y = nodes.flatten() // (per_class * length)
     x = torch.zeros(len(y), _FEATURES)
     x[nodes[:, 0], y[nodes[:, 0]]] = 1
-    return Data(x=x, edge_index=torch.stack([nodes[:, :-1], nodes[:, 1:]]).flatten(1), y=y)
+    return {"x": x, "edge_index": torch.stack([nodes[:, :-1], nodes[:, 1:]]).flatten(1), "y": y}

@@ -9,6 +9,7 @@ import torch
 import silva_train
 from silva_presets_graph import SILVAGraphPresetNetwork
 from silva_presets_graph.train.graph import GraphTask
+from silva_presets_graph.train.graph.probes import classes_are_communities
 from silva_train import UserError
 
 SMALL = {"hidden_dim": 8, "epochs": 2}
@@ -128,3 +129,11 @@ def test_the_plain_gat_learns(villages, save, tmp_path):
     options = {"target": "label", "split_column": "split", "model": "gat", "epochs": 40}
     run = silva_train.train("graph", tmp_path / "run", save(**villages) | options)
     assert run.metrics["test"]["accuracy"] > 0.8
+
+
+def test_communities_are_inferred_only_where_the_classes_follow_the_edges(read):
+    data = read(dataset="CLUSTER", graph_count=24)
+    assert GraphTask().recipe(data, None).options["communities"]
+    inputs, labels = data.collate(list(data.train))
+    dealt = labels[torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))]
+    assert not classes_are_communities(inputs, dealt, data.objective)

@@ -14,8 +14,8 @@ _LEAST_WORK = 2**22
 
 
 def _is_worth_it(small_size: int) -> bool:
-    # With narrower vectors, or operands that leave the cache, torch's BLAS is as fast.
-    return backend() == "native-avx512" and small_size <= _LARGEST_SMALL
+    # Without wide vectors, or with operands that leave the cache, torch's BLAS is as fast.
+    return backend() in ("native-avx512", "native-avx2") and small_size <= _LARGEST_SMALL
 
 
 def whole_vector() -> int:

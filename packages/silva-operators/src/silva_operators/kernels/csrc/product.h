@@ -29,12 +29,14 @@ INLINE void multiply_tile(const T* left, Index row_step, Index depth_step, Index
       }
 }
 
+constexpr bool kHas32Registers = kVectorBytes == 64;
+
 template <bool accumulate, class T>
 void multiply_block(const T* left, Index row_step, Index depth_step, Index rows, const T* right,
                     Index columns, Index depth, const T* bias, T* out) {
   for (Index at = 0; at < columns;) {
     auto panel = [&](auto shape) __attribute__((always_inline)) {
-      constexpr int vectors = shape(), height = vectors == 5 ? 5 : 6;
+      constexpr int vectors = shape(), height = vectors == 5 ? 5 : vectors == 3 ? 4 : 6;
       int lanes = int(std::min<Index>(kLanes<T>, columns - at - (vectors - 1) * kLanes<T>));
       for (Index row = 0; row < rows; row += height)
         multiply_tile<height, vectors, accumulate>(left + row * row_step, row_step, depth_step,
@@ -43,8 +45,9 @@ void multiply_block(const T* left, Index row_step, Index depth_step, Index rows,
       at += vectors * kLanes<T>;
     };
     Index remaining = (columns - at + kLanes<T> - 1) / kLanes<T>;
-    if (remaining == 5) panel(std::integral_constant<int, 5>());
-    else if (remaining >= 4) panel(std::integral_constant<int, 4>());
+    if (kHas32Registers && remaining == 5) panel(std::integral_constant<int, 5>());
+    else if (kHas32Registers && remaining >= 4) panel(std::integral_constant<int, 4>());
+    else if (!kHas32Registers && remaining == 3) panel(std::integral_constant<int, 3>());
     else if (remaining >= 2) panel(std::integral_constant<int, 2>());
     else panel(std::integral_constant<int, 1>());
   }

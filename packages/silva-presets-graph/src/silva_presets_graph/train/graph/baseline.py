@@ -1,5 +1,6 @@
 """A plain network to compare an equilibrium with."""
 
+import warnings
 from typing import get_args
 
 from torch import Tensor, nn
@@ -37,7 +38,8 @@ class PlainGAT(nn.Module):
         normalize_input: bool = False,
     ) -> None:
         # Importing PyTorch Geometric takes seconds, and no other model needs it.
-        from torch_geometric.nn import GATConv
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from torch_geometric.nn import GATConv
 
         super().__init__()
         check_choice("task", task, get_args(Task))

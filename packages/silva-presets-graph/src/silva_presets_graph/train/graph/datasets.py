@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from silva_presets_graph.chains import chains_graph
+from silva_presets_graph.chains import draw_chains
 from silva_presets_graph.cluster import draw_cluster_graph
 from silva_presets_graph.inputs import Task
 from silva_presets_graph.train.graph.graphs import (
@@ -120,9 +120,8 @@ def read_named_set(options: PredictOptions, graph_count: int | None) -> NamedSet
     if graph_count is not None:
         raise UserError(f"--graph-count is for CLUSTER alone; drop it for {options.dataset}")
     if generated == CHAINS:
-        chains = chains_graph()
-        graphs = _graph_set([chains.to_dict()])
-        return NamedSet(CHAINS, graphs, "node", chains.y, None, (0.05, 0.1, 0.85), directed=True)
+        chains, shares = draw_chains(), (0.05, 0.1, 0.85)
+        return NamedSet(CHAINS, _graph_set([chains]), "node", chains["y"], None, shares, True)
     if options.root is None:
         raise UserError(f"name the folder that holds {options.dataset}/raw with --root")
     known = {fold(name): name for name in _LOADERS}.get(fold(options.dataset))

@@ -24,7 +24,7 @@ class PredictOptions:
     target_column: str | None = option(None, "where edges end (default: the second column)")
     weight_column: str | None = option(None, "the edges' weights (default: 'weight', if present)")
     graph_column: str | None = option(None, "each node's graph (default: 'graph', if present)")
-    dataset: str | None = option(None, "a named set in place of tables: Cora, MUTAG, CLUSTER, ...")
+    dataset: str | None = option(None, "a named set in place of tables: Cora, MUTAG, Chains, ...")
     root: Path | None = option(None, "the folder that holds DATASET/raw; it is only read")
     download: bool = option(False, "fetch the named set into --root if it is not there")
 
