@@ -66,3 +66,41 @@ def test_layer_step_energy_and_warm_start(molecules):
         return layer(*inputs), layer(*inputs, z0=z), *layer.f(z, *inputs, return_energy=True)
 
     assert_same("SILVAMolecularLayer", run, 8)
+
+
+def assert_carries_over(theirs, weights, inputs, **options):
+    ours = presets.SILVAMolecularRegressor(8, **PAPER, edge_messages=False, **options)
+    expected = theirs(**inputs)
+    ours.to(expected.dtype).eval().load_state_dict(weights)
+    torch.testing.assert_close(ours(**inputs), expected)
+
+
+def test_spectrally_normalised_weights_carry_over_as_the_manual_says(molecules):
+    theirs = peer.SILVAMolecularRegressor(8).double()
+    theirs(**molecules)
+    expected = theirs.eval()(**molecules)
+    for layer in theirs.layers:
+        torch.nn.utils.remove_spectral_norm(layer.W_stim)
+        torch.nn.utils.remove_spectral_norm(layer.global_attr)
+    assert_carries_over(lambda **_: expected, theirs.state_dict(), molecules)
+
+
+def test_projected_features_carry_over_as_the_manual_says(molecules):
+    sizes = {"atom_feature_dim": 5, "bond_feature_dim": 3}
+    theirs = peer.SILVAMolecularRegressor(8, **PAPER, **sizes).eval()  # it projects in float32 only
+    weights = {
+        name.replace("atom_projector", "atom_encoder").replace("bond_projector", "bond_encoder"): w
+        for name, w in theirs.state_dict().items()
+        if not name.startswith(("atom_encoder", "bond_encoder"))
+    }
+    bonds = torch.randn(len(molecules["edge_attr"]), 3)
+    inputs = molecules | {"x": torch.randn(24, 5), "edge_attr": bonds}
+    assert_carries_over(theirs, weights, inputs, **sizes)
+
+
+def test_a_shared_table_carries_over_as_the_manual_says(molecules):
+    theirs = peer.SILVAMolecularRegressor(8, **PAPER).double().eval()
+    weights = theirs.state_dict()
+    weights["atom_encoder.weight"] = weights["atom_encoder.weight"].repeat(2, 1)
+    inputs = molecules | {"x": torch.randint(21, (24, 2))}
+    assert_carries_over(theirs, weights, inputs, num_atom_types=[21, 21])

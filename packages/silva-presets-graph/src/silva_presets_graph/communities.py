@@ -47,7 +47,7 @@ class CommunityEncoder(nn.Module):
 
     def forward(self, x: Tensor, structure: Structure) -> Tensor:
         """From (nodes, in_dim), dense or sparse, to (nodes, communities) logits."""
-        prior = _PRIOR_PACE * self.prior(x)
+        prior: Tensor = _PRIOR_PACE * self.prior(x)
         neighbours = self.total.bind(Context(structure, prior)).step
         reduce = structure.reducer(prior, mean=True)
 

@@ -1,15 +1,15 @@
 """A molecular network that needs no tuning: residual blocks around contractive equilibria."""
 
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import Unpack
 
 import torch
 from torch import Tensor, nn
 
-from silva_operators import SILVALayer, SILVANetworkOutput, SILVAStack
-from silva_operators.toolkit import check_positive, check_probability, pool
+from silva_operators import SILVALayer, SILVAStack, Structure
+from silva_operators.toolkit import StackOutput, check_positive, check_probability, pool
 from silva_presets_molecular.bond_local import GatedBondLocal
 from silva_presets_molecular.encoders import FeatureProjection
-from silva_presets_molecular.inputs import MoleculeData, read_molecules
+from silva_presets_molecular.model import MolecularModel
 from silva_solvers import SolverConfig, SolverOptions
 
 _TYPICAL_ATOMS = 16
@@ -23,7 +23,7 @@ _SOLVER = SolverConfig(
 )
 
 
-class SILVAMolecularNetwork(nn.Module):
+class SILVAMolecularNetwork(MolecularModel):
     r"""Residual blocks, each around an equilibrium that exists and is unique for any weights.
 
     An atom starts as a projection :math:`h` of its features, and each block adds an MLP of
@@ -91,77 +91,9 @@ class SILVAMolecularNetwork(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = _mlp(3 * width, width, out_dim, dropout)
 
-    @property
-    def hidden_dims(self) -> list[int]:
-        """Each layer's width."""
-        return self.layers.hidden_dims
-
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: Literal[False] = False,
-        return_results: Literal[False] = False,
-    ) -> Tensor: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: Literal[True],
-        return_results: bool = False,
-    ) -> SILVANetworkOutput: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: Literal[True],
-    ) -> SILVANetworkOutput: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: bool = False,
-    ) -> Tensor | SILVANetworkOutput: ...
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: bool = False,
-    ) -> Tensor | SILVANetworkOutput:
-        """Predict as :meth:`SILVAMolecularRegressor.forward` does, from continuous features."""
-        x, structure = read_molecules(data, x, edge_index, edge_attr, batch, num_graphs)
+    def _predict(
+        self, x: Tensor, structure: Structure, return_results: bool
+    ) -> tuple[Tensor, StackOutput]:
         hidden = self.atom_encoder(x)
 
         def link(index: int, state: Tensor) -> Tensor:
@@ -174,10 +106,7 @@ class SILVAMolecularNetwork(nn.Module):
         total = pool(atoms, structure, "sum") / _TYPICAL_ATOMS
         pooled = [total, pool(atoms, structure, "mean"), pool(atoms, structure, "max")]
         output = self.head(torch.cat(pooled, dim=1))
-        return solved.finish(output.squeeze(1) if self.out_dim == 1 else output, return_state)
-
-    if TYPE_CHECKING:
-        __call__ = forward
+        return output, solved
 
 
 def _mlp(in_dim: int, width: int, out_dim: int, dropout: float) -> nn.Sequential:

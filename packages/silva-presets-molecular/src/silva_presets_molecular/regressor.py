@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal, Unpack, get_args, overload
+from typing import Unpack, get_args
 
 import torch
 from torch import Tensor, nn
 
-from silva_operators import Init, Pooling, SILVANetworkOutput, SILVAStack, build_mlp_head
-from silva_operators.toolkit import check_choice, check_positive, plan_layers, pool, warn_unused
+from silva_operators import Init, Pooling, SILVAStack, Structure, build_mlp_head
+from silva_operators.toolkit import (
+    StackOutput,
+    check_choice,
+    check_positive,
+    plan_layers,
+    pool,
+    warn_unused,
+)
 from silva_presets_molecular.encoders import (
     ColumnEmbedding,
     FeatureProjection,
@@ -16,14 +23,14 @@ from silva_presets_molecular.encoders import (
     encode_bonds,
     project,
 )
-from silva_presets_molecular.inputs import MoleculeData, read_molecules
+from silva_presets_molecular.model import MolecularModel
 from silva_presets_molecular.preset_layer import UNROLLED_BUDGET, DropoutMode, SILVAMolecularLayer
 from silva_solvers import SolverConfig, SolverOptions
 
 _DEFAULT_TYPES = {"atom": 21, "bond": 4}
 
 
-class SILVAMolecularRegressor(nn.Module):
+class SILVAMolecularRegressor(MolecularModel):
     """A stack of :class:`SILVAMolecularLayer`, pooled and read out by Linear, ReLU, Linear.
 
     Between layers come a tanh and a Linear. Integer features are ids, embedded with a table per
@@ -110,88 +117,9 @@ class SILVAMolecularRegressor(nn.Module):
         if init == "stable" and contraction is None:
             self._strengthen_stimuli()
 
-    @property
-    def hidden_dims(self) -> list[int]:
-        """Each layer's width."""
-        return self.layers.hidden_dims
-
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: Literal[False] = False,
-        return_results: Literal[False] = False,
-    ) -> Tensor: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: Literal[True],
-        return_results: bool = False,
-    ) -> SILVANetworkOutput: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: Literal[True],
-    ) -> SILVANetworkOutput: ...
-    @overload
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: bool = False,
-    ) -> Tensor | SILVANetworkOutput: ...
-    def forward(
-        self,
-        data: MoleculeData | None = None,
-        *,
-        x: Tensor | None = None,
-        edge_index: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        return_state: bool = False,
-        return_results: bool = False,
-    ) -> Tensor | SILVANetworkOutput:
-        """Predict (molecules, out_dim), or (molecules,) when ``out_dim`` is 1.
-
-        Args:
-            data: A PyG ``Data`` or ``Batch``, or any object with the next four as attributes.
-            x: (atoms,) or (atoms, columns).
-            edge_index: (2, edges), sources in row 0; a bond is two edges.
-            edge_attr: (edges,) or (edges, columns).
-            batch: (atoms,) each atom's molecule.
-            num_graphs: Counts trailing empty molecules.
-            return_state: Return a :class:`SILVANetworkOutput`.
-            return_results: The same, with each layer's report.
-        """
-        x, structure = read_molecules(data, x, edge_index, edge_attr, batch, num_graphs)
+    def _predict(
+        self, x: Tensor, structure: Structure, return_results: bool
+    ) -> tuple[Tensor, StackOutput]:
         bonds = encode_bonds(self.bond_encoder, structure.edge_features)
         solved = self.layers(
             self.atom_encoder(x),
@@ -200,10 +128,7 @@ class SILVAMolecularRegressor(nn.Module):
             return_results,
         )
         output = self.regressor(pool(solved.states[-1], structure, self.pooling))
-        return solved.finish(output.squeeze(1) if self.out_dim == 1 else output, return_state)
-
-    if TYPE_CHECKING:
-        __call__ = forward
+        return output, solved
 
     @torch.no_grad()
     def _strengthen_stimuli(self) -> None:

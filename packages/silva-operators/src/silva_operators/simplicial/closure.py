@@ -2,6 +2,7 @@
 
 import math
 import operator
+import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Set
 from itertools import combinations
@@ -59,8 +60,8 @@ def _vertices(simplex: Any, position: int) -> list[int]:
         vertices = []
     if not vertices:
         raise TypeError(
-            f"Simplex {position} is {simplex!r}, but must be a list of one or more integer "
-            "vertices, such as [0, 1, 2]."
+            f"Simplex {position} is {reprlib.repr(simplex)}, but must be a list of one or more "
+            "integer vertices, such as [0, 1, 2]."
         )
     return sorted(vertices) if isinstance(simplex, Set) else vertices
 
