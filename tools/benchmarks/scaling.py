@@ -13,11 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import median_times, print_table
-from silva_presets_graph import SILVAGraphPresetNetwork
+from silva_operators import SimplicialComplex
+from silva_presets_graph import SAN, SILVAGraphPresetNetwork, SILVASimplicialNetwork
 from silva_presets_molecular import SILVAMolecularRegressor
 from silva_presets_vision import SILVAVisionVectorClassifier
 
-Job = Callable[[], tuple[nn.Module, dict[str, Tensor]]]
+Job = Callable[[], tuple[nn.Module, dict[str, Any]]]
 
 
 def _random_graphs(count: int, nodes: int, edges: int) -> dict[str, Tensor]:
@@ -40,6 +41,18 @@ def _molecules(count: int) -> tuple[nn.Module, Any]:
 
 def _images(count: int) -> tuple[nn.Module, Any]:
     return SILVAVisionVectorClassifier(784, 64, 10), {"x": torch.rand(count, 784)}
+
+
+def _mesh(equilibrium: bool, side: int = 578) -> tuple[nn.Module, Any]:
+    """Signals of width 32 on the edges of a triangulated grid."""
+    corners = torch.arange((side + 1) ** 2).view(side + 1, -1)[:-1, :-1].reshape(-1, 1)
+    halves = [corners + torch.tensor([0, middle, side + 2]) for middle in (1, side + 1)]
+    cells = SimplicialComplex.from_simplices(torch.cat(halves))
+    x = torch.randn(cells.num_simplices(1), 32)
+    if equilibrium:
+        return SILVASimplicialNetwork(32, 32, 1), {"x": x, "complex": cells}
+    up, down = cells.laplacian_up(1), cells.laplacian_down(1)
+    return SAN(32, 32), {"x": x, "laplacian_up": up, "laplacian_down": down}
 
 
 GROWTH: dict[str, tuple[Job, Job]] = {
@@ -67,6 +80,8 @@ LARGEST: dict[str, Job] = {
         _graphs, 1, 500_000, 5_000_000, backward_mode="implicit"
     ),
     "top-k attention on 50,000 nodes": partial(_graphs, 1, 50_000, 200_000, attention_mode="topk"),
+    "SAN on a grid of a million edges": partial(_mesh, equilibrium=False),
+    "the simplicial equilibrium on that grid": partial(_mesh, equilibrium=True),
 }
 
 
@@ -83,7 +98,8 @@ def _measure(job: Job, rounds: int, device: torch.device, threads: int) -> tuple
     torch.manual_seed(0)
     before = _peak_bytes(device)
     model, inputs = job()
-    model, inputs = model.to(device), {name: x.to(device) for name, x in inputs.items()}
+    model.to(device)
+    inputs = {name: x.to(device) if isinstance(x, Tensor) else x for name, x in inputs.items()}
 
     def step() -> None:
         model(**inputs).square().mean().backward()
@@ -94,7 +110,7 @@ def _measure(job: Job, rounds: int, device: torch.device, threads: int) -> tuple
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("bench scaling", description=__doc__)
-    parser.add_argument("--only", choices=("growth", "largest"))
+    parser.add_argument("words", nargs="*", help="run only the jobs whose names hold one of these")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args(argv)
@@ -103,20 +119,21 @@ def main(argv: list[str]) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(_measure, job, rounds, options.device, options.threads).result()
 
+    def is_wanted(name: str) -> bool:
+        return not options.words or any(word in name for word in options.words)
+
     def growth() -> Iterator[list[str]]:
-        for name, jobs in GROWTH.items():
-            runs = [run(job, rounds=5) for job in jobs]
+        for name in filter(is_wanted, GROWTH):
+            runs = [run(job, rounds=3) for job in GROWTH[name]]
             times = [1e3 * seconds for seconds, _, _ in runs]
             sizes = [(after - before) / 1e6 for _, before, after in runs]
             yield [name, *(f"{a:,.0f} to {b:,.0f} ({b / a:.1f}x)" for a, b in (times, sizes))]
 
     def largest() -> Iterator[list[str]]:
-        for name, job in LARGEST.items():
-            seconds, _, peak = run(job, rounds=1)
+        for name in filter(is_wanted, LARGEST):
+            seconds, _, peak = run(LARGEST[name], rounds=1)
             yield [name, f"{seconds:.0f}", f"{peak / 1e9:.1f}"]
 
-    if options.only != "largest":
-        print_table(("Job", "Training step, ms", "Added peak memory, MB"), growth())
-    if options.only != "growth":
-        print()
-        print_table(("Job", "Training step, s", "Peak memory of the process, GB"), largest())
+    print_table(("Job", "Training step, ms", "Added peak memory, MB"), growth())
+    print()
+    print_table(("Job", "Training step, s", "Peak memory of the process, GB"), largest())

@@ -113,9 +113,12 @@ class Structure:
         """A function from (nodes, width) to each graph's sum or mean; 0 for an empty graph."""
         batch = self.batch
         if batch is None:
-            if mean and self.num_nodes > 0:
+            if not mean or self.num_nodes == 0:
+                return lambda y: y.sum(0, keepdim=True)
+            if like.dtype == torch.float16:  # the sum could overflow
                 return lambda y: y.mean(0, keepdim=True)
-            return lambda y: y.sum(0, keepdim=True)
+            # Unlike that of mean, this gradient divides one row instead of all.
+            return lambda y: y.sum(0, keepdim=True) / self.num_nodes
         nodes = torch.arange(self.num_nodes, device=self.device)
         members = self.cached(
             "members", lambda: Adjacency.from_edges(nodes, batch, self.num_nodes, self.num_graphs)

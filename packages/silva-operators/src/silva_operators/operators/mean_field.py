@@ -57,18 +57,26 @@ class GatedMeanFieldGlobal(GlobalTerm):
         query = self.read_scaled(self.W_gate_q, context, 1 / math.sqrt(self.dim))
         key, value = self.read(self.W_gate_k, context), self.read(self.W_global, context)
 
-        def gate(g: Tensor) -> Tensor:
-            product = functional.linear(g, *query) * functional.linear(g, *key)
-            return torch.sigmoid(product.sum(1, keepdim=True))
+        if context.anchor is not None:
+            g = mean(context.anchor)
+            fixed = _gate(functional.linear(g, *query), functional.linear(g, *key))
+            gain = fixed[:, 0] * spectral_bound(value[0])
+            return Bound(lambda y: fixed * functional.linear(mean(y), *value), gain, per_graph=True)
 
-        fixed = None if context.anchor is None else gate(mean(context.anchor))
+        # The products are tiny, so one call for all three takes a third of the time.
+        parts = (query, key, value)
+        matrix = torch.cat([weight for weight, _ in parts]).T.contiguous()
+        biases = torch.cat([w.new_zeros(self.dim) if bias is None else bias for w, bias in parts])
 
         def step(y: Tensor) -> Tensor:
-            g = mean(y)
-            return (gate(g) if fixed is None else fixed) * functional.linear(g, *value)
+            q, k, v = torch.addmm(biases, mean(y), matrix).chunk(3, dim=1)
+            return _gate(q, k) * v
 
-        gain = None if fixed is None else fixed[:, 0] * spectral_bound(value[0])
-        return Bound(step, gain, per_graph=True)
+        return Bound(step, per_graph=True)
 
     def output_weights(self) -> list[Tensor]:
         return [self.W_global.weight]
+
+
+def _gate(query: Tensor, key: Tensor) -> Tensor:
+    return torch.sigmoid((query * key).sum(1, keepdim=True))

@@ -171,6 +171,23 @@ INLINE Vec<T> repeat_quad(Quad<T> q) {
   else return __builtin_shufflevector(q, q, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3);
 }
 
+// e^x = power * (1 + excess), with power a power of two, for float32 x in [-60, 0].
+template <class V>
+struct Exponential {
+  V power, excess;
+
+  INLINE explicit Exponential(V x) {
+    using Bits = typename VectorOf<uint32_t, sizeof(V) / sizeof(float)>::type;
+    constexpr float rounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+    V shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    V r = x - n * 0.693359375f + n * 2.12194440e-4f, series = splat(1.f / 5040);
+    UNROLL for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f})
+      series = series * r + term;
+    power = (V)(((Bits)shifted + 127u) << 23);
+    excess = series * r;
+  }
+};
+
 // e^x for x <= 0; NaN stays NaN. In float32, results under e^-60 are zero: they cannot change a
 // softmax, and products with them would be slow subnormals.
 template <class T>
@@ -179,15 +196,8 @@ INLINE Vec<T> exp_nonpositive(Vec<T> x) {
     for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::exp(x[lane]);
     return x;
   } else {
-    using Bits = typename VectorOf<uint32_t, kLanes<T>>::type;
-    constexpr float rounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-    Vec<T> shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    Vec<T> r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    Vec<T> series = splat(1.f / 5040);
-    UNROLL for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
-      series = series * r + term;
-    Vec<T> power = (Vec<T>)(((Bits)shifted + 127u) << 23);
-    return x < -60.f ? Vec<T>{} : series * power;
+    Exponential<Vec<T>> e(x);
+    return x < -60.f ? Vec<T>{} : e.power * e.excess + e.power;
   }
 }
 
@@ -197,12 +207,13 @@ INLINE Vec<T> tanh_lanes(Vec<T> x) {
     for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::tanh(x[lane]);
     return x;
   } else {
-    // Near zero 1 - e cancels, so the Taylor series stands in.
-    Vec<T> square = x * x, series = splat(21844.f / 6081075);
-    UNROLL for (float term : {-1382.f / 155925, 62.f / 2835, -17.f / 315, 2.f / 15, -1.f / 3})
-      series = series * square + term;
-    Vec<T> e = exp_nonpositive<T>(x < 0 ? 2 * x : -2 * x), size = (1 - e) / (1 + e);
-    return square < 0.16f ? x + x * square * series : x < 0 ? -size : size;
+    using Bits = typename VectorOf<uint32_t, kLanes<T>>::type;
+    Bits sign = (Bits)x & 0x80000000u;
+    Vec<T> exponent = -2 * (Vec<T>)((Bits)x ^ sign);
+    Exponential<Vec<T>> e(exponent < -60.f ? splat(-60.f) : exponent);
+    // This is 1 - e^(-2|x|), in an order that does not cancel near zero.
+    Vec<T> gap = (1 - e.power) - e.power * e.excess;
+    return (Vec<T>)((Bits)(gap / (2 - gap)) | sign);
   }
 }
 
