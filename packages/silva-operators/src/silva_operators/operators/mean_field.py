@@ -63,7 +63,7 @@ class GatedMeanFieldGlobal(GlobalTerm):
             gain = fixed[:, 0] * spectral_bound(value[0])
             return Bound(lambda y: fixed * functional.linear(mean(y), *value), gain, per_graph=True)
 
-        # The products are tiny, so one call for all three takes a third of the time.
+        # The products are tiny, so their cost is in the calls, and one does all three.
         parts = (query, key, value)
         matrix = torch.cat([weight for weight, _ in parts]).T.contiguous()
         biases = torch.cat([w.new_zeros(self.dim) if bias is None else bias for w, bias in parts])

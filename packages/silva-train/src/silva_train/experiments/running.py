@@ -17,6 +17,7 @@ from silva_train.saved.folder import MANIFEST, METRICS, Run, check_destination
 from silva_train.training import train
 
 _SPLITS = ("val", "test")
+_TIMES = ("seconds", "cpu_seconds")
 
 _log = logging.getLogger("silva_train")
 
@@ -87,7 +88,8 @@ def _check_destinations(
 
 
 def _result(seed: int, run: Run) -> dict[str, Any]:
-    times = {key: sum(epoch[key] for epoch in run.history) for key in ("seconds", "cpu_seconds")}
+    history = run.history
+    times = {key: sum(epoch[key] for epoch in history) for key in _TIMES}
     return {"seed": seed, **run.metrics, **times}
 
 
@@ -100,8 +102,6 @@ def _summarise(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         columns = {metric: [one[metric] for one in scores] for metric in shared}
         means[split] = {metric: statistics.fmean(values) for metric, values in columns.items()}
         spreads[split] = {metric: statistics.pstdev(values) for metric, values in columns.items()}
-    times = {
-        key: statistics.fmean(one[key] for one in results) for key in ("seconds", "cpu_seconds")
-    }
+    times = {key: statistics.fmean(one[key] for one in results) for key in _TIMES}
     parameters = results[0]["parameters"]
     return {**means, "std": spreads, "parameters": parameters, **times, "seeds": list(results)}

@@ -4,6 +4,7 @@ Those of one graph are kernel regressions. Each is scored by its exact leave-one
 training and validation nodes, as the share of the labels' variance that it explains.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -92,9 +93,7 @@ def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:
             edge_weights=weighted,
             project=False,
         ).bind(context)
-        diffused = part
-        for _ in range(_STEPS):
-            diffused = torch.lerp(part, smooth.step(diffused), _REACH)
+        diffused = _diffuse(part, smooth.step, _REACH, _STEPS)
         views = torch.stack([view[nodes] for view in (part, mean(part), diffused)])
         views = views - views.mean(dim=1, keepdim=True)
         kernels += views @ views.mT
@@ -103,10 +102,14 @@ def _kernels(x: Tensor, inputs: Inputs, nodes: Tensor) -> list[Tensor]:
 
 def _carried(x: Tensor, inputs: Inputs) -> Tensor:
     operator = GraphLocal(x.shape[1], edge_weights=inputs.edge_weight is not None, project=False)
-    mean, carried = operator.bind(Context(inputs.structure, x)).step, x
-    for _ in range(_FAR_STEPS):
-        carried = torch.lerp(x, mean(carried), _FAR_REACH)
-    return carried
+    return _diffuse(x, operator.bind(Context(inputs.structure, x)).step, _FAR_REACH, _FAR_STEPS)
+
+
+def _diffuse(x: Tensor, spread: Callable[[Tensor], Tensor], reach: float, steps: int) -> Tensor:
+    diffused = x
+    for _ in range(steps):
+        diffused = torch.lerp(x, spread(diffused), reach)
+    return diffused
 
 
 def _unit(kernel: Tensor) -> Tensor:

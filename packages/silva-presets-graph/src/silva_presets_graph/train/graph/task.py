@@ -87,8 +87,8 @@ class GraphTask:
         else:
             collate = Collate(graphs, level, labels)
             samples = [collate.samples(part) for part in range(len(split))]
-            first = collate([samples[0][index] for index in range(min(len(samples[0]), _PROBED))])
-            clustered = level == "node" and classes_are_communities(*first, objective)
+            first = [samples[0][index] for index in range(min(len(samples[0]), _PROBED))]
+            clustered = level == "node" and classes_are_communities(*collate(first), objective)
             facts = dataclasses.replace(facts, batched=len(samples[0]), clustered=clustered)
         tested = torch.isin(data.rows.units, torch.tensor(split.test)).nonzero()[:, 0].tolist()
         join = partial(_join, graphs, facts.words, known)
