@@ -3,6 +3,7 @@
 import warnings
 from typing import get_args
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -58,9 +59,25 @@ class PlainGAT(nn.Module):
     def forward(
         self, x: Tensor, edge_index: Tensor, batch: Tensor | None, *, num_graphs: int
     ) -> Tensor:
-        """Predict (nodes, out_dim), or (graphs, out_dim)."""
-        x = functional.normalize(x, p=1) if self.normalize_input else x
+        """Predict (nodes, out_dim), or (graphs, out_dim), from dense or sparse features."""
+        x = self._dropped_input(x)
         for layer in self.hidden:
-            x = functional.elu(layer(self.dropout(x), edge_index))
-        rows: Tensor = self.output(self.dropout(x), edge_index)
+            x = self.dropout(functional.elu(layer(x, edge_index)))
+        rows: Tensor = self.output(x, edge_index)
         return rows if self.task == "node" else pool_entities(rows, batch, "mean", num_graphs)
+
+    def _dropped_input(self, x: Tensor) -> Tensor:
+        if not x.is_sparse:
+            dropped: Tensor = self.dropout(
+                functional.normalize(x, p=1) if self.normalize_input else x
+            )
+            return dropped
+        # Drawing a mask for the zeros too would cost more than the rest of the network.
+        x = x.coalesce()
+        rows, values = x.indices()[0], x.values()
+        if self.normalize_input:
+            sums = values.new_zeros(len(x)).index_add(0, rows, values.abs())
+            values = values / sums.clamp(min=1e-12)[rows]
+        return torch.sparse_coo_tensor(
+            x.indices(), self.dropout(values), x.shape, is_coalesced=True, check_invariants=False
+        )

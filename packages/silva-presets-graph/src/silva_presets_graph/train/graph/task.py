@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from silva_presets_graph.contractive_network import ContractiveNetwork
+from silva_presets_graph.train.graph.baseline import PlainGAT
 from silva_presets_graph.train.graph.columns import warn_of_unseen
 from silva_presets_graph.train.graph.datasets import CLUSTER, read_labelled_set, read_named_set
 from silva_presets_graph.train.graph.graphs import (
@@ -111,8 +112,8 @@ class GraphTask:
         """Run any of the task's models."""
         if isinstance(model, ContractiveNetwork):
             return model(inputs.x, inputs.structure)
-        graph = (inputs.x.to_dense(), inputs.edge_index, inputs.batch)
-        output: Tensor = model(*graph, num_graphs=inputs.num_graphs)
+        x = inputs.x if isinstance(model, PlainGAT) else inputs.x.to_dense()
+        output: Tensor = model(x, inputs.edge_index, inputs.batch, num_graphs=inputs.num_graphs)
         return output
 
     def read_inputs(
