@@ -5,7 +5,7 @@ from silva_solvers.diagnostics import linear_response, spectral_radius
 from silva_solvers.dropout import SILVAVariationalDropout
 from silva_solvers.failure import ConvergenceError, ConvergenceWarning
 from silva_solvers.layer import DEQLayer, EquilibriumModule
-from silva_solvers.protocols import Step, StepRule, Transition
+from silva_solvers.protocols import Step, StepRule, Transition, Unroll
 from silva_solvers.recording import record_solves
 from silva_solvers.regularisers import correction_loss, jacobian_penalty
 from silva_solvers.result import SolveReport, SolverResult, Status
@@ -27,6 +27,7 @@ __all__ = [
     "StepRule",
     "Systems",
     "Transition",
+    "Unroll",
     "correction_loss",
     "fixed_point",
     "jacobian_penalty",

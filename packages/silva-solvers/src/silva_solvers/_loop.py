@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from silva_solvers._ledger import Iterate, Ledger
 from silva_solvers._precision import without_autocast
+from silva_solvers._state import Layout
 from silva_solvers._stopping import Progress, Stopping
 from silva_solvers.config import SolverConfig
-from silva_solvers.protocols import Step
+from silva_solvers.protocols import Step, Unroll
 from silva_solvers.result import SolveReport
 from silva_solvers.rules import rule_name, start_rule
 from silva_solvers.rules._secants import Setting
@@ -80,16 +83,56 @@ def iterate(
         # Slower batch mates would have shown the rule this iterate, so always show it.
         propose(z, fz, difference)
     last, final = ledger.close()
-    report = SolveReport(
+    report = _report(config, stopping, ledger, final, progress, min(iteration + 1, stopping.budget))
+    return Solution(final.z, [ledger.kept.get(k, last) for k in config.indexing], report, step)
+
+
+def iterate_at_once(
+    f: FlatMap,
+    unroll: Unroll[Any],
+    z0: Any,
+    layout: Layout,
+    config: SolverConfig,
+    stopping: Stopping,
+) -> Solution:
+    """What :func:`iterate` gives for a fixed budget of Picard steps, when the caller takes them."""
+    systems, iterations = layout.systems, itertools.count()
+    ledger = Ledger(systems, config, fixed_budget=True)
+    progress = Progress(stopping, systems.count, layout.structure.device)
+
+    def record(z: Tensor, fz: Tensor) -> None:
+        with torch.no_grad():
+            now = Iterate(z, systems.norm(fz - z), systems.norm(fz))
+        ledger.add(next(iterations), now, progress)
+
+    def watch(z: Any, fz: Any) -> None:
+        record(layout.flatten(z), layout.flatten(fz))
+
+    last = layout.flatten(unroll(z0, stopping.budget, config.alpha, watch), "The output of unroll")
+    with _only_measuring(last.device):
+        record(last, f(last))
+    report = _report(config, stopping, ledger, ledger.close()[1], progress, stopping.budget)
+    step = start_rule(config, Setting(systems, stopping.precision, traced=True))
+    return Solution(last, [], report, step)
+
+
+def _report(
+    config: SolverConfig,
+    stopping: Stopping,
+    ledger: Ledger,
+    final: Iterate,
+    progress: Progress,
+    iterations: int,
+) -> SolveReport:
+    return SolveReport(
         solver=rule_name(config),
         system_status=stopping.status((final.residual, final.size), ledger.start(), progress.idle),
         system_residuals=final.residual,
         system_relative_residuals=final.residual / (final.size + config.relative_eps),
         system_iterations=progress.iterations,
         system_failed=torch.zeros_like(progress.going),
-        trace=ledger.trace(min(iteration + 1, stopping.budget)),
+        trace=ledger.trace(iterations),
     )
-    return Solution(final.z, [ledger.kept.get(k, last) for k in config.indexing], report, step)
 
 
 def _advance(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from silva_solvers._loop import FlatMap, Solution, iterate
+from silva_solvers._loop import FlatMap, Solution, iterate, iterate_at_once
 from silva_solvers._precision import autocast_enabled
 from silva_solvers._scope import Scope
 from silva_solvers._state import Layout, Structure, check_systems
@@ -19,6 +19,7 @@ from silva_solvers.failure import FORWARD_REMEDIES, RANDOM_TRANSITION, describe
 from silva_solvers.gradients import METHODS
 from silva_solvers.gradients.approximate import phantom_steps
 from silva_solvers.gradients.linear import LinearSolver
+from silva_solvers.protocols import Unroll
 from silva_solvers.result import AdjointSlot, SolverResult, Status
 from silva_solvers.rules.picard import damped
 
@@ -35,8 +36,11 @@ class Problem:
         num_systems: int | None,
         lipschitz: float | None,
         scope: Scope,
+        unroll: Unroll[Any] | None,
     ) -> None:
         self.f, self.config, self.lipschitz, self.scope = f, config, lipschitz, scope
+        self.is_plain = config.solver == "picard" and not config.return_best
+        self.unroll = unroll if self.is_plain and not config.indexing else None
         self.structure = Structure(z0)
         self.z0 = self.structure.leaves(z0)
         self._systems = (config.anderson_batch_dims, batch, num_systems)
@@ -69,8 +73,11 @@ class Problem:
 def unrolled_state(problem: Problem) -> Any:
     """The state of an unrolled solve. Plain steps to a fixed budget need no bookkeeping."""
     config, structure = problem.config, problem.structure
+    if problem.unroll is not None:
+        last = problem.unroll(structure.build(problem.z0), config.max_iter, config.alpha, None)
+        return structure.build(structure.leaves(last, "The output of unroll"))
     fz = problem.evaluate(problem.z0)
-    if config.solver != "picard" or config.return_best or not _fixed_budget(problem, fz):
+    if not problem.is_plain or not _fixed_budget(problem, fz):
         return solve_unrolled(problem, fz).z
     z = problem.z0
     for step in range(config.max_iter):
@@ -82,11 +89,15 @@ def unrolled_state(problem: Problem) -> Any:
 
 def solve_unrolled(problem: Problem, first: list[Tensor] | None = None) -> SolverResult[Any]:
     layout, config = problem.layout(), problem.config
+    f = layout.flat_transition(problem.f, problem.scope)
+    stopping = Stopping.of(config, layout.precision)
+    if problem.unroll is not None:
+        z0 = problem.structure.build(problem.z0)
+        solution = iterate_at_once(f, problem.unroll, z0, layout, config, stopping)
+        return problem.result(layout, solution, AdjointSlot())
     first = problem.evaluate(problem.z0) if first is None else first
     fixed = _fixed_budget(problem, first)
-    f = layout.flat_transition(problem.f, problem.scope)
     z, fz = layout.join(problem.z0), layout.join(first)
-    stopping = Stopping.of(config, layout.precision)
     with torch.set_grad_enabled(fixed and torch.is_grad_enabled()):
         # A solve that stops at once must not hand back the caller's own tensor.
         z = z if fixed else z.clone()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from torch import Tensor
@@ -18,6 +19,18 @@ class Transition(Protocol[State]):
 
     def __call__(self, z: State, /) -> State:
         """Return a new state of the same structure, shapes, dtypes and device."""
+
+
+class Unroll(Protocol[State]):
+    """A faster way to take many damped steps of one transition, with their gradient."""
+
+    def __call__(
+        self, z: State, steps: int, alpha: float, watch: Callable[[State, State], None] | None, /
+    ) -> State:
+        """Return the state after that many steps ``z = (1 - alpha) * z + alpha * f(z)``.
+
+        Before each, call ``watch(z, f(z))`` if there is a ``watch``. It keeps neither argument.
+        """
 
 
 class Step(Protocol):

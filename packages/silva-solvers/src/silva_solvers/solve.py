@@ -11,7 +11,7 @@ from silva_solvers._modes import Problem, solve_at_equilibrium, solve_unrolled, 
 from silva_solvers._scope import open_scope
 from silva_solvers.config import SolverConfig
 from silva_solvers.failure import enforce
-from silva_solvers.protocols import State, Transition
+from silva_solvers.protocols import State, Transition, Unroll
 from silva_solvers.recording import Recorder, recorders_for
 from silva_solvers.result import SolverResult
 
@@ -26,6 +26,7 @@ def solve_equilibrium(
     batch: Tensor | State | None = None,
     num_systems: int | None = None,
     lipschitz: float | None = None,
+    unroll: Unroll[State] | None = None,
 ) -> SolverResult[State]:
     r"""Solve :math:`z = f(z)` and report how each system fared.
 
@@ -42,11 +43,13 @@ def solve_equilibrium(
             ``batch`` from the device.
         lipschitz: A Lipschitz constant of ``f`` in [0, 1), in the L2 norm or one that L2 bounds
             (the max norm, say). The result then bounds each system's error in that norm.
+        unroll: Takes the whole budget of an unrolled Picard solve in one call, so that it never
+            stops early. Other solves, and those with ``return_best`` or ``indexing``, ignore it.
 
     Raises:
         ConvergenceError: If the mode assumes an equilibrium and none was found.
     """
-    problem = _problem(f, z0, config, batch, num_systems, lipschitz)
+    problem = _problem(f, z0, config, batch, num_systems, lipschitz, unroll)
     return _solve(problem, recorders_for(problem.scope))
 
 
@@ -58,13 +61,14 @@ def fixed_point(
     batch: Tensor | State | None = None,
     num_systems: int | None = None,
     lipschitz: float | None = None,
+    unroll: Unroll[State] | None = None,
 ) -> State:
     """Return the state that :func:`solve_equilibrium` would, without paying for its report.
 
     A fixed-budget Picard solve then costs one call of ``f`` and one ``torch.lerp`` per step. The
     arguments are the same; ``lipschitz`` reaches the result that :func:`record_solves` keeps.
     """
-    problem = _problem(f, z0, config, batch, num_systems, lipschitz)
+    problem = _problem(f, z0, config, batch, num_systems, lipschitz, unroll)
     recorders = recorders_for(problem.scope)
     reported = recorders or problem.config.assumes_equilibrium
     z: State = _solve(problem, recorders).z if reported else unrolled_state(problem)
@@ -78,13 +82,14 @@ def _problem(
     batch: Any,
     num_systems: int | None,
     lipschitz: float | None,
+    unroll: Unroll[Any] | None,
 ) -> Problem:
     if config is not None and not isinstance(config, SolverConfig):
         raise TypeError(f"config must be a SolverConfig or None; got {type(config).__name__}.")
     if lipschitz is not None and not 0 <= lipschitz < 1:
         raise ValueError(f"lipschitz must be in [0, 1) to bound the error; got {lipschitz!r}.")
     config = _DEFAULT if config is None else config
-    return Problem(f, z0, config, batch, num_systems, lipschitz, open_scope())
+    return Problem(f, z0, config, batch, num_systems, lipschitz, open_scope(), unroll)
 
 
 def _solve(problem: Problem, recorders: list[Recorder]) -> SolverResult[Any]:
