@@ -12,7 +12,7 @@ from silva_operators.contractive_field import check_contraction, contractive_sig
 from silva_operators.custom import keeps_graphs_apart
 from silva_operators.field import Field
 from silva_operators.operators.top_k import TopKGlobalAttention, TopKLocal
-from silva_operators.output import Activation, bind_output, fastest
+from silva_operators.output import Activation, WithDropout, bind_output, fastest
 from silva_operators.shortcuts import can_skip, has_hooks
 from silva_solvers import SolverConfig
 
@@ -69,9 +69,9 @@ class Parts:
         terms = {role: self._bind(role, context) for role in self.terms}
         if self.local_depth > 1 and terms["local"]:
             terms["local"] = [self._deepened(terms["local"], context)]
-        output = block = bind_output(self.output_activation, self.norm, context)
+        output = bind_output(self.output_activation, self.norm, context)
         if (dropout := self.dropout) is not None:
-            output = lambda per_row, per_graph: dropout(block(per_row, per_graph))  # noqa: E731
+            output = WithDropout(output, dropout)
         separable = self.declared_apart or self._keeps_graphs_apart()
         if self.contraction is not None:
             signal = contractive_signal(

@@ -1,27 +1,12 @@
 """Dropout that is cheap enough to run on every step of a solve."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from silva_operators.arguments import check_probability
 from silva_operators.kernels.dispatch import is_transformed
-from silva_operators.kernels.library import call, is_native
-
-
-class _Drop(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, seed: int, rate: float) -> Tensor:
-        ctx.seed, ctx.rate = seed, rate
-        x = x.contiguous()
-        out = torch.empty_like(x)
-        call("dropout", x.dtype, x, x.numel(), seed, rate, out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return _Drop.apply(grad, ctx.seed, ctx.rate), None, None
+from silva_operators.kernels.dropout import draw_seed, drop
+from silva_operators.kernels.library import is_native
 
 
 class StepDropout(nn.Dropout):
@@ -43,5 +28,4 @@ class StepDropout(nn.Dropout):
         compiled = is_native(input) and input.dtype in (torch.float32, torch.float64)
         if torch.compiler.is_compiling() or not compiled or is_transformed():
             return super().forward(input)
-        seed = int(torch.randint(2**62, (), device="cpu"))
-        return _Drop.apply(input, seed, float(self.p))  # type: ignore[no-any-return]
+        return drop(input, draw_seed(), self.p)

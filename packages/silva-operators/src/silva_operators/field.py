@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from silva_operators.binding import Bound, Context
 from silva_operators.branches import summed
+from silva_operators.fusion import FusedField, can_fuse
 from silva_operators.kernels.dispatch import no_autocast
 from silva_operators.output import OutputBlock
 from silva_solvers import SolverConfig, SolverResult, fixed_point, solve_equilibrium
@@ -38,6 +40,9 @@ class Field:
     name: str = ""
     """The layer's path in the model, when recorded."""
 
+    def __post_init__(self) -> None:
+        self._fused_at(self.start)  # now, so that no step does any set-up
+
     @property
     def stimulus(self) -> Tensor:
         """:math:`S(x)`."""
@@ -47,6 +52,8 @@ class Field:
         """One undamped step."""
         if self.override is not None:
             return self.override(z)
+        if (fused := self._fused_at(z)) is not None:
+            return fused.steps(z)
         y = self.signal(z)
         sums: list[Tensor | None] = [None, None]
         for terms in self.terms.values():
@@ -72,19 +79,30 @@ class Field:
         """Find the fixed point, with the layer's settings unless others are given."""
         config = self.config if config is None else config
         with no_autocast(self.start):
-            return solve_equilibrium(self.step, self.start, config, **self._systems(config))
+            return solve_equilibrium(self.step, self.start, config, **self._options(config))
 
     def equilibrium(self) -> Tensor:
         """The state of :meth:`solve`, without the cost of its report."""
         with no_autocast(self.start):
-            return fixed_point(self.step, self.start, self.config, **self._systems(self.config))
+            return fixed_point(self.step, self.start, self.config, **self._options(self.config))
 
-    def _systems(self, config: SolverConfig) -> dict[str, Any]:
+    def _fused_at(self, z: Tensor) -> FusedField | None:
+        return self._fused if self.override is None and can_fuse(z, self.stimulus) else None
+
+    @cached_property
+    def _fused(self) -> FusedField | None:
+        terms = [term for role in self.terms.values() for term in role]
+        return FusedField.of(self.signal, terms, self.output, self.context)
+
+    def _options(self, config: SolverConfig) -> dict[str, Any]:
         structure = self.context.structure
-        systems: dict[str, Any] = {"lipschitz": self.lipschitz}
+        options: dict[str, Any] = {"lipschitz": self.lipschitz}
         if self.separable and structure.batch is not None and not config.anderson_batch_dims:
-            systems |= {"batch": structure.batch, "num_systems": structure.num_graphs}
-        return systems
+            options |= {"batch": structure.batch, "num_systems": structure.num_graphs}
+        # Without a gradient a solve may stop early, so it goes step by step.
+        if (fused := self._fused_at(self.start)) and fused.unrolled.needs_gradient(self.start):
+            options["unroll"] = fused.steps
+        return options
 
 
 _recording: ContextVar[tuple[dict[nn.Module, str], list[Field]] | None]

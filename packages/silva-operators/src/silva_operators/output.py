@@ -1,6 +1,7 @@
 """The output block of a step, on the fused kernel wherever that computes the same."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -45,23 +46,21 @@ def bind_output(activation: Activation | None, norm: nn.Module, context: Context
         return plain
     gain, bias, eps = None, None, 0.0
     if isinstance(norm, nn.LayerNorm):
-        gain, bias, eps = norm.weight, norm.bias, float(norm.eps)
-    elif activation is tail.identity:
-        # A bare sum saves nothing for backward, whereas the kernel would save its terms.
-        return plain
+        gain, bias, eps = norm.weight.contiguous(), norm.bias.contiguous(), float(norm.eps)
     batch = None if structure.batch is None else structure.batch.int()
-    shapes = (stimulus.shape, (structure.num_graphs, stimulus.shape[1]))
+    return tail.Tail(stimulus.contiguous(), batch, structure.num_graphs, gain, bias, codes[0], eps)
 
-    def fused(per_row: Tensor | None, per_graph: Tensor | None) -> Tensor:
-        if not torch.compiler.is_compiling():
-            for term, shape in zip((per_row, per_graph), shapes, strict=True):
-                if term is not None and term.shape != shape:
-                    raise ValueError(
-                        f"A branch gave shape {tuple(term.shape)}, not {tuple(shape)}."
-                    )
-        return tail.output_block(stimulus, per_row, per_graph, batch, gain, bias, codes[0], eps)
 
-    return fused
+@dataclass(frozen=True)
+class WithDropout:
+    """An output block, and a dropout after it."""
+
+    block: OutputBlock
+    dropout: nn.Module
+
+    def __call__(self, per_row: Tensor | None, per_graph: Tensor | None) -> Tensor:
+        out: Tensor = self.dropout(self.block(per_row, per_graph))
+        return out
 
 
 def _is_fusable(norm: nn.Module, width: int) -> bool:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
 from silva_operators.kernels.adjacency import can_read
-from silva_operators.kernels.dispatch import is_transformed
+from silva_operators.kernels.dispatch import is_autocast, is_transformed
+from silva_operators.kernels.product import Affine, gains_from_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,6 +58,22 @@ def is_unchanged(module: nn.Module, kind: type[nn.Module]) -> bool:
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether calling the module does exactly what ``kind`` does: no override and no hook."""
     return is_unchanged(module, kind) and not has_hooks(module)
+
+
+def apply_linear(module: nn.Module, x: Tensor) -> Tensor:
+    """Call a module; a plain Linear takes the compiled product where that is faster."""
+    if (
+        not torch.compiler.is_compiling()
+        and type(module) is nn.Linear
+        and is_plain(module, nn.Linear)
+        and (type(x), type(module.weight)) == (Tensor, nn.Parameter)
+        and (x.layout, x.dtype) == (torch.strided, module.weight.dtype)
+        and not (is_autocast(x) or has_global_hooks())
+        and gains_from_kernel(x, module.weight.numel())
+    ):
+        return Affine.of(module.weight, module.bias)(x)
+    out: Tensor = module(x)
+    return out
 
 
 def affine_parts(linear: nn.Module, width: int, like: Tensor) -> tuple[Tensor, Tensor | None]:

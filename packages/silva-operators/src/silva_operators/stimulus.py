@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from silva_operators.kernels.dispatch import is_autocast
 from silva_operators.operators.linear import StimulusEncoder
+from silva_operators.shortcuts import apply_linear
 from silva_operators.structure import Structure
 
 
@@ -18,7 +19,7 @@ def encode(encoder: nn.Module, x: Tensor, structure: Structure) -> Tensor:
         dtype = next(iter(encoder.parameters())).dtype
         if x.dtype != dtype and not (is_autocast(x) and x.is_floating_point()):
             raise TypeError(f"x is {x.dtype} but the weights are {dtype}; use x.to({dtype}).")
-    stimulus: Tensor = encoder(x)
+    stimulus = apply_linear(encoder, x)
     if stimulus.shape[0] != structure.num_nodes:
         raise ValueError(
             f"The stimulus has shape {tuple(stimulus.shape)}, but must have one row for each "

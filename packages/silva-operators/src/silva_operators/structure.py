@@ -128,6 +128,12 @@ class Structure:
             weights = weights / members.row_starts.diff().index_select(0, members.target)[:, None]
         return lambda y: aggregate(weights, y.unsqueeze(1), members).squeeze(1)
 
+    def graph_sizes(self) -> Tensor:
+        """The (graphs,) counts of rows."""
+        if self.batch is None:
+            return torch.tensor([self.num_nodes], device=self.device)
+        return self.batch.bincount(minlength=self.num_graphs)
+
     def largest_per_graph(self, values: Tensor) -> Tensor:
         """(nodes, columns) to each graph's maxima; 0 for an empty graph."""
         index = self.inputs()["batch"][:, None].expand_as(values)

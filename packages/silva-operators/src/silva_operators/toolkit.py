@@ -5,7 +5,8 @@
 - Networks: :func:`plan_layers` turns arguments into widths and solver settings,
   :class:`StackOutput` shapes the result, and :func:`pool` reads it out.
 - Layers: :func:`stabilise`, :func:`skippable` and :class:`StepDropout`.
-- Operators: :func:`aggregate` sums over edges without an edges x width tensor.
+- Operators: :func:`aggregate` sums over edges without an edges x width tensor, and
+  :func:`bind_mean_field` binds a map of each graph's mean.
 - Users' modules: :func:`terms_of`, :func:`takes_options`, :func:`wanted_inputs`,
   :func:`keywords_for`, :func:`keeps_graphs_apart`, :func:`is_plain` and :func:`affine_parts`.
 - Complexes: :class:`CellStructure` carries one through a layer, :func:`neighbourhood_for` reads a
@@ -23,6 +24,7 @@ from silva_operators.initialisation import stabilise
 from silva_operators.kernels.adjacency import can_read
 from silva_operators.kernels.dispatch import is_autocast, no_autocast, opaque
 from silva_operators.kernels.sparse import aggregate
+from silva_operators.operators.mean_field import bind_mean_field
 from silva_operators.output import Activation
 from silva_operators.protocols import OneOrMore
 from silva_operators.shortcuts import affine_parts, is_plain, skippable
@@ -48,6 +50,7 @@ __all__ = [
     "StepDropout",
     "affine_parts",
     "aggregate",
+    "bind_mean_field",
     "can_read",
     "check_approximation",
     "check_choice",

@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import linear
 
 from silva_operators.kernels import product as module
-from silva_operators.kernels.product import affine
+from silva_operators.kernels.product import Affine
 
 
 @pytest.mark.parametrize(
@@ -13,8 +13,8 @@ from silva_operators.kernels.product import affine
 def test_affine_is_linear(agree, monkeypatch, rows, depth, columns):
     monkeypatch.setattr(module, "_LEAST_WORK", 0)
     inputs = torch.randn(rows, depth), torch.randn(columns, depth), torch.randn(columns)
-    agree(lambda y, weight, bias: affine(weight, bias, y)(y), *inputs, definition=linear)
-    agree(lambda y, weight: affine(weight, None, y)(y), *inputs[:2], definition=linear)
+    agree(lambda y, weight, bias: Affine.of(weight, bias)(y), *inputs, definition=linear)
+    agree(lambda y, weight: Affine.of(weight, None)(y), *inputs[:2], definition=linear)
 
 
 @pytest.mark.parametrize("derive", [lambda leaf: leaf, torch.clone], ids=["leaves", "derived"])
@@ -25,6 +25,6 @@ def test_each_gradient_can_be_asked_for_alone(each_backend, monkeypatch, derive)
     for leaf in leaves:
         found, expected = (
             torch.autograd.grad(out.sin().sum(), leaf)
-            for out in (affine(weight, bias, y)(y), linear(y, weight, bias))
+            for out in (Affine.of(weight, bias)(y), linear(y, weight, bias))
         )
         torch.testing.assert_close(found, expected)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from silva_operators import Bound, Context, GlobalTerm, spectral_bound
+from silva_operators.toolkit import bind_mean_field
 
 
 def normalised(weight: Tensor) -> Tensor:
@@ -34,10 +35,8 @@ class MoleculeMean(GlobalTerm):
         self.weight, self.bias = start.weight, start.bias
 
     def bind(self, context: Context) -> Bound:
-        mean = context.structure.reducer(context.like, mean=True)
-        weight, bias = normalised(self.weight) if self.spectral_norm else self.weight, self.bias
-        gain = None if context.anchor is None else spectral_bound(weight)
-        return Bound(lambda y: functional.linear(mean(y), weight, bias), gain, per_graph=True)
+        weight = normalised(self.weight) if self.spectral_norm else self.weight
+        return bind_mean_field(weight, self.bias, context)
 
     def output_weights(self) -> list[Tensor]:
         return [] if self.spectral_norm else [self.weight]

@@ -6,6 +6,7 @@ Between equal distances the nearer position wins, then the lower.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from torch.nn import functional
 
 from silva_operators.kernels.dispatch import fuse, opaque, widened
 from silva_operators.kernels.library import call, is_native
+from silva_operators.kernels.product import Affine
+from silva_operators.kernels.terms import Kept, Term, Totals
 
 
 def _links(y: Tensor, k: int) -> Tensor:
@@ -76,3 +79,28 @@ link_mean = fuse(
     fake=lambda x, *_: x.new_empty(x.shape),
 )
 """The mean of ``x`` over each channel's symmetrised ``links``, found with the same ``k``."""
+
+
+@dataclass(frozen=True)
+class LinkedMean(Term):
+    """The mean of ``project(y)`` over the ``fixed`` links, or else over those of ``y``."""
+
+    project: Affine
+    k: int
+    fixed: Tensor | None
+
+    def __call__(self, y: Tensor) -> Tensor:
+        return self.replay(y, (self._links(y),))
+
+    def replay(self, y: Tensor, kept: Kept) -> Tensor:
+        return link_mean(self.project(y), kept[0], self.k)
+
+    def forward(self, y: Tensor) -> tuple[Tensor, Kept]:
+        links = self._links(y)
+        return _apply(self.project.apply(y), links, self.k, transposed=False), (links,)
+
+    def backward(self, grad: Tensor, y: Tensor, kept: Kept, totals: Totals) -> Tensor:
+        return self.project.backward(_apply(grad, kept[0], self.k, transposed=True), y, (), totals)
+
+    def _links(self, y: Tensor) -> Tensor:
+        return link_channels(y.detach(), self.k) if self.fixed is None else self.fixed

@@ -68,7 +68,7 @@ def _is_real(argument: object) -> bool:
     return isinstance(argument, Tensor) and argument.is_floating_point()
 
 
-def _is_needed(node: Any) -> bool:
+def is_needed(node: Any) -> bool:
     """An adjoint solve asks for the state's gradient many times, and never for a weight's."""
     try:
         return node is not None and torch._C._will_engine_execute_node(node)
@@ -76,7 +76,13 @@ def _is_needed(node: Any) -> bool:
         return True
 
 
-def _twin_gradients(twin: Callable[..., Tensor], grad: Tensor, inputs: list[Any]) -> list[Any]:
+def needs_twin(grad: Tensor) -> bool:
+    """Whether this backward pass is itself differentiated or batched."""
+    return torch.is_grad_enabled() or not torch._C._has_storage(grad)
+
+
+def twin_gradients(twin: Callable[..., Tensor], grad: Tensor, inputs: list[Any]) -> list[Any]:
+    """One gradient, or None, per floating-point tensor among the inputs."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), no_autocast(grad):
         # An alias keeps each derivative partial when one input is, or derives from, another.
@@ -93,7 +99,7 @@ def _twin_gradients(twin: Callable[..., Tensor], grad: Tensor, inputs: list[Any]
 def fuse(
     twin: Callable[P, Tensor],
     forward: Callable[P, Tensor],
-    backward: Callable[..., Gradients],
+    backward: Callable[..., Gradients | list[Tensor]],
     *,
     fake: Callable[..., Tensor],
     portable: bool = False,
@@ -117,13 +123,13 @@ def fuse(
         ctx.constants = [None if isinstance(a, Tensor) else a for a in inputs]
         ctx.save_for_backward(*[a if isinstance(a, Tensor) else None for a in inputs])
 
-    def differentiate(kernel: Callable[..., Gradients], ctx: Any, grad: Tensor) -> Any:
+    def differentiate(kernel: Callable[..., Any], ctx: Any, grad: Tensor) -> Any:
         inputs = [
             constant if tensor is None else tensor
             for tensor, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
         ]
-        if torch.is_grad_enabled() or not torch._C._has_storage(grad):
-            found = iter(_twin_gradients(twin, grad, inputs))
+        if needs_twin(grad):
+            found = iter(twin_gradients(twin, grad, inputs))
         else:
             found = iter(kernel(grad.contiguous(), *inputs))
         grads = [next(found) if _is_real(a) else None for a in inputs]
@@ -131,7 +137,7 @@ def fuse(
         for index, argument in enumerate(inputs):
             node = next(nodes)[0] if isinstance(argument, Tensor) else None
             if callable(lazy := grads[index]):
-                grads[index] = lazy() if _is_needed(node) else None
+                grads[index] = lazy() if is_needed(node) else None
         return tuple(grads)
 
     # The dispatcher costs more than a small kernel does, so only the compiler goes through it.

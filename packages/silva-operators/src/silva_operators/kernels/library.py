@@ -1,11 +1,14 @@
 """Loads the compiled kernels that suit this processor, and calls them."""
 
 import ctypes
+import mmap
 import os
 import struct
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,6 +16,8 @@ from torch import Tensor
 
 _USABLE = {"AVX512": ("avx512", "avx2", "generic"), "AVX2": ("avx2", "generic")}
 _SUFFIXES = {torch.float32: "_f32", torch.float64: "_f64"}
+_HUGE_BYTES = 2**22
+_MADV_HUGEPAGE = 14
 
 
 def available_backends() -> list[str]:
@@ -65,20 +70,41 @@ def is_native(tensor: Tensor) -> bool:
     return _Active.name != "pytorch" and tensor.is_cpu
 
 
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """``like.new_empty(shape)``, on huge pages if it is large, as NumPy does.
+
+    They spare a large graph most of its page faults, and its random reads their page walks.
+    """
+    out = like.new_empty(shape)
+    if out.nbytes >= _HUGE_BYTES and sys.platform == "linux":
+        skipped = -out.data_ptr() % mmap.PAGESIZE
+        span = (ctypes.c_void_p(out.data_ptr() + skipped), ctypes.c_size_t(out.nbytes - skipped))
+        _c_library().madvise(*span, _MADV_HUGEPAGE)
+    return out
+
+
 def call(name: str, dtype: torch.dtype, *arguments: Tensor | float | None) -> None:
     """Run a compiled kernel. Each argument travels as one 64-bit word."""
     layout = "q"
     words: list[float] = [torch.get_num_threads()]
     for argument in arguments:
-        if isinstance(argument, Tensor):
-            if argument.dtype not in (dtype, torch.int32) or not argument.is_cpu:
-                raise TypeError(
-                    f"Expected {dtype} on the CPU but got {argument.dtype} on {argument.device}; "
-                    "give the model and its inputs one dtype and device."
-                )
-            argument = argument.data_ptr()
-        layout += "d" if isinstance(argument, float) else "q"
-        words.append(0 if argument is None else argument)
+        if argument is None or isinstance(argument, (int, float)):
+            layout += "d" if isinstance(argument, float) else "q"
+            words.append(0 if argument is None else argument)
+            continue
+        if argument.dtype not in (dtype, torch.int32) or not argument.is_cpu:
+            raise TypeError(
+                f"Expected {dtype} on the CPU but got {argument.dtype} on {argument.device}; "
+                "give the model and its inputs one dtype and device."
+            )
+        assert argument.is_contiguous(), f"{name} was given a strided tensor"
+        layout += "q"
+        words.append(argument.data_ptr())
     getattr(_Active.library, name + _SUFFIXES[dtype])(struct.pack(layout, *words))
 
 

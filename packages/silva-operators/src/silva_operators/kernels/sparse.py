@@ -29,6 +29,14 @@ def aggregate(weights: Tensor, values: Tensor, adjacency: Adjacency) -> Tensor:
     return _aggregate(values, weights, *adjacency)
 
 
+def spread(weights: Tensor, grad: Tensor, adjacency: Adjacency) -> Tensor:
+    """The transpose of :func:`aggregate`, from targets to sources, with no gradient."""
+    _check_shape("grad", grad, (adjacency.num_targets, *grad.shape[-2:]))
+    _check_shape("weights", weights, (adjacency.num_edges, grad.shape[1]))
+    by_source = (adjacency.column_starts, adjacency.target, adjacency.column_slots)
+    return _weighted_sum(grad, weights, *by_source)
+
+
 def edge_dot(targets: Tensor, sources: Tensor, adjacency: Adjacency) -> Tensor:
     """Dot each edge's two ends, both (nodes, heads, channels), giving (edges, heads)."""
     _check_shape("targets", targets, (adjacency.num_targets, *targets.shape[-2:]))

@@ -1,14 +1,16 @@
 """The elementwise parts of a step: the signal map, and the output block."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from silva_operators.kernels.dispatch import Gradients, fuse, is_transformed
-from silva_operators.kernels.library import call, is_native
+from silva_operators.kernels.dispatch import fuse, is_transformed
+from silva_operators.kernels.library import call, empty, is_native
+from silva_operators.kernels.terms import Totals
 
 
 def identity(z: Tensor) -> Tensor:
@@ -20,9 +22,10 @@ ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (identity, torch.relu, tor
 """What :func:`output_block` can fuse, in the order of the compiled enumeration."""
 
 
-def _tanh(z: Tensor) -> Tensor:
+def compiled_tanh(z: Tensor, out: Tensor | None = None) -> Tensor:
+    """The value alone, with no gradient."""
     z = z.contiguous()
-    out = torch.empty_like(z)
+    out = empty(z, *z.shape) if out is None else out
     call("tanh_forward", z.dtype, z, z.numel(), out)
     return out
 
@@ -30,7 +33,7 @@ def _tanh(z: Tensor) -> Tensor:
 class _Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> Tensor:
-        out = _tanh(z)
+        out = compiled_tanh(z)
         ctx.save_for_backward(out)
         return out
 
@@ -45,7 +48,7 @@ def tanh(z: Tensor) -> Tensor:
         return torch.tanh(z)
     if not is_native(z) or is_transformed():
         return torch.tanh(z)
-    return _Tanh.apply(z)  # type: ignore[no-any-return]
+    return _Tanh.apply(z) if torch.is_grad_enabled() else compiled_tanh(z)
 
 
 def _output_block_twin(
@@ -75,33 +78,29 @@ def _output_block_forward(
     activation: int,
     eps: float,
 ) -> Tensor:
-    out = torch.empty_like(stimulus)
+    out = empty(stimulus, *stimulus.shape)
     tensors = (stimulus, per_row, per_graph, batch, gain, bias)
-    call("tail_forward", out.dtype, *tensors, *out.shape, activation, eps, out)
+    call("tail_forward", out.dtype, *tensors, *out.shape, activation, eps, None, out)
     return out
 
 
-def _output_block_backward(
-    grad: Tensor,
-    stimulus: Tensor,
-    per_row: Tensor | None,
-    per_graph: Tensor | None,
-    batch: Tensor | None,
-    gain: Tensor | None,
-    bias: Tensor | None,
-    activation: int,
-    eps: float,
-) -> Gradients:
-    grad_sum = torch.empty_like(stimulus)
-    lines = 2 if per_graph is None else 2 + per_graph.shape[0]
-    partial = grad.new_zeros(torch.get_num_threads(), lines, grad.shape[1])
-    inputs = (stimulus, per_row, per_graph, batch, gain, bias, *grad.shape, activation, eps)
-    call("tail_backward", grad.dtype, *inputs, grad, grad_sum, partial, lines)
-    sums = partial.sum(0)
-    grads: Gradients = [grad_sum] if per_row is None else [grad_sum, grad_sum]
+def graph_sums(x: Tensor, batch: Tensor | None, graphs: int, sizes: Tensor | None = None) -> Tensor:
+    """Each graph's sum of rows, divided by its size if that is given, with no gradient."""
+    out = x.new_empty(graphs, x.shape[1])
+    call("graph_sums", x.dtype, x, batch, sizes, *x.shape, graphs, out)
+    return out
+
+
+def _output_block_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
+    _, per_row, per_graph, batch, gain, _, activation, eps = arguments
+    grad_sum = empty(grad, *grad.shape)
+    of_norm = grad.new_zeros(2, torch.get_num_threads(), grad.shape[1])
+    inputs = (*arguments[:6], *grad.shape, activation, eps)
+    call("tail_backward", grad.dtype, *inputs, grad, grad_sum, None, *of_norm)
+    grads = [grad_sum] if per_row is None else [grad_sum, grad_sum]
     if per_graph is not None:
-        grads.append(sums[2:])
-    return grads if gain is None else [*grads, sums[0], sums[1]]
+        grads.append(graph_sums(grad_sum, batch, len(per_graph)))
+    return grads if gain is None else [*grads, *of_norm.sum(1)]
 
 
 output_block = fuse(
@@ -114,3 +113,55 @@ output_block = fuse(
 
 The caller vouches for the shapes and for the int32 ``batch``; without it, ``per_graph`` is one row.
 """
+
+
+@dataclass(frozen=True)
+class Tail:
+    """:func:`output_block` for one solve, with passes like those of a :class:`Term`."""
+
+    stimulus: Tensor
+    batch: Tensor | None
+    graphs: int
+    gain: Tensor | None
+    bias: Tensor | None
+    activation: int
+    eps: float
+
+    @property
+    def is_sum(self) -> bool:
+        return self.gain is None and ACTIVATIONS[self.activation] is identity
+
+    def __call__(self, per_row: Tensor | None, per_graph: Tensor | None) -> Tensor:
+        # A bare sum saves nothing for backward, whereas the kernel would save its terms.
+        block = _output_block_twin if self.is_sum else output_block
+        if not torch.compiler.is_compiling():
+            self._check(per_row, per_graph)
+        terms = (self.stimulus, per_row, per_graph, self.batch)
+        return block(*terms, self.gain, self.bias, self.activation, self.eps)
+
+    def forward(
+        self, per_row: Tensor | None, per_graph: Tensor | None, total: Tensor | None
+    ) -> Tensor:
+        """The value alone. ``total``, if given, gets the sum of the stimulus and the terms."""
+        self._check(per_row, per_graph)
+        out = empty(self.stimulus, *self.stimulus.shape)
+        terms = (self.stimulus, per_row, per_graph, self.batch)
+        call("tail_forward", out.dtype, *terms, *self._settings(), total, out)
+        return out
+
+    def backward(self, grad: Tensor, total: Tensor | None, totals: Totals) -> Tensor:
+        """The gradient of that sum. A bare sum needs no ``total``."""
+        out, terms = empty(grad, *grad.shape), (grad if total is None else total, None, None, None)
+        of_norm = [totals.buffer(weight, per_thread=True) for weight in (self.gain, self.bias)]
+        results = (out, totals.buffer(self.stimulus), *of_norm)
+        call("tail_backward", grad.dtype, *terms, *self._settings(), grad, *results)
+        return out
+
+    def _settings(self) -> tuple[Tensor | float | None, ...]:
+        return (self.gain, self.bias, *self.stimulus.shape, self.activation, self.eps)
+
+    def _check(self, per_row: Tensor | None, per_graph: Tensor | None) -> None:
+        shapes = (self.stimulus.shape, (self.graphs, self.stimulus.shape[1]))
+        for term, shape in zip((per_row, per_graph), shapes, strict=True):
+            if term is not None and term.shape != shape:
+                raise ValueError(f"A branch gave shape {tuple(term.shape)}, not {tuple(shape)}.")

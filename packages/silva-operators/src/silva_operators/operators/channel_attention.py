@@ -9,9 +9,13 @@ from torch.nn import functional
 
 from silva_operators.arguments import check_heads
 from silva_operators.binding import Bound, Context, GlobalTerm
-from silva_operators.kernels.channel_attention import attend_channels, channel_weights
+from silva_operators.kernels.channel_attention import (
+    ChannelAttention,
+    attend_channels,
+    channel_weights,
+)
 from silva_operators.kernels.dispatch import widened
-from silva_operators.kernels.product import affine
+from silva_operators.kernels.product import Affine
 from silva_operators.structure import Structure
 
 _Factors = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -56,10 +60,16 @@ class ChannelSelfAttentionGlobal(_ChannelAttention):
         self.W_q = nn.Linear(dim, dim, bias=bias)
         self.W_k = nn.Linear(dim, dim, bias=bias)
 
+    def bind(self, context: Context) -> Bound:
+        return Bound(self._folded(context)) if context.anchor is None else super().bind(context)
+
     def _factors(self, context: Context) -> _Factors:
-        query = affine(*self.read_scaled(self.W_q, context, 1 / math.sqrt(self.dim)), context.like)
-        key = affine(*self.read(self.W_k, context), context.like)
-        return lambda y: (query(y), key(y))
+        term = self._folded(context)
+        return lambda y: (term.query(y), term.key(y))
+
+    def _folded(self, context: Context) -> ChannelAttention:
+        query = self.read_scaled(self.W_q, context, 1 / math.sqrt(self.dim))
+        return ChannelAttention(Affine.of(*query), Affine.of(*self.read(self.W_k, context)))
 
 
 class MultiHeadChannelAttentionGlobal(_ChannelAttention):

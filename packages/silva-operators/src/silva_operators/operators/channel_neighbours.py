@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from silva_operators.arguments import check_positive
 from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import spectral_bound
-from silva_operators.kernels.channel_links import link_channels, link_mean
-from silva_operators.kernels.product import affine
+from silva_operators.kernels.channel_links import LinkedMean, link_channels
+from silva_operators.kernels.product import Affine
 
 
 class DynamicChannelLocal(LocalTerm):
@@ -34,18 +34,11 @@ class DynamicChannelLocal(LocalTerm):
 
     def bind(self, context: Context) -> Bound:
         k, (weight, bias) = min(self.k, self.dim - 1), self.read(self.proj, context)
-        project = affine(weight, bias, context.like)
         chooser = context.frozen if context.anchor is None else context.anchor
         fixed = None if chooser is None else link_channels(chooser.detach(), k)
-
-        def step(y: Tensor) -> Tensor:
-            links = link_channels(y.detach(), k) if fixed is None else fixed
-            return link_mean(project(y), links, k)
-
         # Degrees lie between k and 2k, which bounds the gain of averaging by sqrt 2.
-        return Bound(
-            step, None if context.anchor is None else math.sqrt(2) * spectral_bound(weight)
-        )
+        gain = None if context.anchor is None else math.sqrt(2) * spectral_bound(weight)
+        return Bound(LinkedMean(Affine.of(weight, bias), k, fixed), gain)
 
     def output_weights(self) -> list[Tensor]:
         return [self.proj.weight]

@@ -11,7 +11,7 @@ from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import safe_sqrt, sparse_gain, spectral_bound
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.attention import FoldedAttention, aggregate_features, attention_weights
-from silva_operators.kernels.product import affine
+from silva_operators.kernels.product import Affine
 from silva_operators.kernels.sparse import aggregate
 from silva_operators.shortcuts import affine_parts
 from silva_operators.structure import Structure
@@ -106,7 +106,7 @@ class GraphAttentionLocal(LocalTerm):
         elif output is not None:
             keep = torch.eye(self.dim, dtype=output.dtype, device=output.device)
             output = torch.cat([keep, output], dim=1)
-        attend = FoldedAttention(
+        attend = FoldedAttention.of(
             parts.adjacency,
             values if self.concat else None,
             parts.source_scores,
@@ -144,7 +144,7 @@ class GraphAttentionLocal(LocalTerm):
         if parts.features is not None and parts.feature_map is not None:
             sums = aggregate_features(weights, parts.features, adjacency)
             constant = functional.linear(sums, parts.feature_map, constant)
-        project = affine(projection, None, context.like)
+        project = Affine.of(projection, None)
 
         def step(y: Tensor) -> Tensor:
             values = torch.unflatten(project(y), 1, parts.node_maps.shape[:2])

@@ -11,7 +11,7 @@ from silva_operators.binding import Bound, Context, LocalTerm
 from silva_operators.contraction import sparse_gain, spectral_bound
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import widened
-from silva_operators.kernels.product import affine
+from silva_operators.kernels.product import Affine
 from silva_operators.kernels.sparse import aggregate
 
 Aggregation = Literal["mean", "symmetric", "sum"]
@@ -57,7 +57,7 @@ class GraphLocal(LocalTerm):
         adjacency = context.structure.adjacency(self.add_self_loops)
         weights = self._shared("weights", context, lambda: self._weights(adjacency, context))
         weight, bias = (None, None) if self.proj is None else self.read(self.proj, context)
-        project = None if weight is None else affine(weight, bias, context.like)
+        project = None if weight is None else Affine.of(weight, bias)
 
         def step(y: Tensor) -> Tensor:
             messages = y if project is None else project(y)

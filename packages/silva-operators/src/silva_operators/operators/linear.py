@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from silva_operators.arguments import check_positive
 from silva_operators.binding import Bound, Context, GlobalTerm, Operator
 from silva_operators.contraction import spectral_bound
-from silva_operators.kernels.product import affine
-from silva_operators.shortcuts import skippable
+from silva_operators.kernels.product import Affine
+from silva_operators.shortcuts import apply_linear, skippable
 from silva_operators.structure import Structure
 
 
@@ -30,13 +30,13 @@ class StimulusEncoder(nn.Module):
         self.norm = nn.LayerNorm(hidden_dim) if normalize else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        stimulus: Tensor = self.norm(self.linear(x))
+        stimulus: Tensor = self.norm(apply_linear(self.linear, x))
         return stimulus
 
 
 def _bind_affine(weight: Tensor, bias: Tensor | None, context: Context) -> Bound:
     gain = None if context.anchor is None else spectral_bound(weight)
-    return Bound(affine(weight, bias, context.like), gain)
+    return Bound(Affine.of(weight, bias), gain)
 
 
 class SelfInteraction(Operator):

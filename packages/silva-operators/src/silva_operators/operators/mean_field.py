@@ -8,6 +8,16 @@ from torch.nn import functional
 
 from silva_operators.binding import Bound, Context, GlobalTerm
 from silva_operators.contraction import spectral_bound
+from silva_operators.kernels.gate import Gated, gate
+from silva_operators.kernels.product import Affine
+from silva_operators.kernels.terms import OfMean
+
+
+def bind_mean_field(weight: Tensor, bias: Tensor | None, context: Context) -> Bound:
+    """The term that maps each graph's mean signal by this weight and bias."""
+    mean = context.structure.reducer(context.like, mean=True)
+    gain = None if context.anchor is None else spectral_bound(weight)
+    return Bound(OfMean(mean, Affine.of(weight, bias)), gain, per_graph=True)
 
 
 class MeanFieldGlobal(GlobalTerm):
@@ -23,10 +33,7 @@ class MeanFieldGlobal(GlobalTerm):
         self.proj = nn.Linear(dim, dim, bias=bias)
 
     def bind(self, context: Context) -> Bound:
-        mean = context.structure.reducer(context.like, mean=True)
-        weight, bias = self.read(self.proj, context)
-        gain = None if context.anchor is None else spectral_bound(weight)
-        return Bound(lambda y: functional.linear(mean(y), weight, bias), gain, per_graph=True)
+        return bind_mean_field(*self.read(self.proj, context), context)
 
     def output_weights(self) -> list[Tensor]:
         return [self.proj.weight]
@@ -59,24 +66,14 @@ class GatedMeanFieldGlobal(GlobalTerm):
 
         if context.anchor is not None:
             g = mean(context.anchor)
-            fixed = _gate(functional.linear(g, *query), functional.linear(g, *key))
+            fixed = gate(functional.linear(g, *query), functional.linear(g, *key))
             gain = fixed[:, 0] * spectral_bound(value[0])
             return Bound(lambda y: fixed * functional.linear(mean(y), *value), gain, per_graph=True)
 
-        # The products are tiny, so their cost is in the calls, and one does all three.
         parts = (query, key, value)
-        matrix = torch.cat([weight for weight, _ in parts]).T.contiguous()
+        weights = torch.cat([weight for weight, _ in parts])
         biases = torch.cat([w.new_zeros(self.dim) if bias is None else bias for w, bias in parts])
-
-        def step(y: Tensor) -> Tensor:
-            q, k, v = torch.addmm(biases, mean(y), matrix).chunk(3, dim=1)
-            return _gate(q, k) * v
-
-        return Bound(step, per_graph=True)
+        return Bound(OfMean(mean, Gated(Affine.of(weights, biases))), per_graph=True)
 
     def output_weights(self) -> list[Tensor]:
         return [self.W_global.weight]
-
-
-def _gate(query: Tensor, key: Tensor) -> Tensor:
-    return torch.sigmoid((query * key).sum(1, keepdim=True))

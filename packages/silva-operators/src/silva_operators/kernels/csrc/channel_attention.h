@@ -30,10 +30,10 @@ struct ChannelRows {
       peak[i] = query[i] > 0 ? highest : lowest;
     }
     Vec<T> totals[4] = {};
-    for_vectors<T>(width, [&](Index j, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(width, [&](Index j, int lanes) INLINED {
       Vec<T> k = load(key + j, lanes);
       UNROLL for (int i = 0; i < 4; ++i) {
-        Vec<T> power = first_lanes<T>(exp_nonpositive<T>((k - peak[i]) * query[i]), lanes);
+        Vec<T> power = first_lanes<T>(exp_lanes<T>((k - peak[i]) * query[i]), lanes);
         totals[i] += power;
         store(powers(i) + j, power);
       }
@@ -58,7 +58,7 @@ void channel_attention_forward(Index threads, const T* value, const T* query, co
       for (Index first = 0; first < width; first += 4) {
         rows.compute(query + at, value + at, first);
         Quad<T> share = rows.value * rows.inverse_total;
-        for_vectors<T>(width, [&](Index j, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index j, int lanes) INLINED {
           Vec<T> sum = load(out + at + j, lanes);
           UNROLL for (int i = 0; i < 4; ++i) sum += share[i] * load(rows.powers(i) + j);
           store(out + at + j, sum, lanes);
@@ -85,13 +85,13 @@ void channel_attention_backward(Index threads, const T* value, const T* query, c
       for (Index first = 0; first < width; first += 4) {
         rows.compute(query + at, value + at, first);
         Vec<T> means[4] = {}, moments[4] = {};
-        for_vectors<T>(width, [&](Index j, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index j, int lanes) INLINED {
           Vec<T> g = load(grad + at + j, lanes);
           UNROLL for (int i = 0; i < 4; ++i) means[i] += g * load(rows.powers(i) + j);
         });
         Quad<T> mean = sum_lanes_of_four<T>(means) * rows.inverse_total;
         Quad<T> share = rows.value * rows.inverse_total, reach = share * rows.query;
-        for_vectors<T>(width, [&](Index j, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index j, int lanes) INLINED {
           Vec<T> g = load(grad + at + j, lanes), k = load(key + at + j, lanes);
           Vec<T> sum = load(grad_key + at + j, lanes);
           UNROLL for (int i = 0; i < 4; ++i) {

@@ -13,7 +13,7 @@ void sort_channels(const T* y, Index width, T* keys, Id* order) {
     std::iota(order, order + width, 0);
     return std::stable_sort(order, order + width, [=](Id a, Id b) { return keys[a] < keys[b]; });
   }
-  for_vectors<T>(width, [=](Index at, int lanes) __attribute__((always_inline)) {
+  for_vectors<T>(width, [=](Index at, int lanes) INLINED {
     Vec<T> own = load(keys + at, lanes), position = lane_numbers<T>() + T(at);
     decltype(own < own) rank = {};
     for (Index j = 0; j < at; ++j) rank = keys[j] <= own ? rank + 1 : rank;
@@ -37,7 +37,7 @@ void link_channels(Index threads, const T* y, Index samples, Index width, Index 
       Id *order = links + 2 * sample * width, *left = order + width;
       sort_channels(y + sample * width, width, keys.data(), order);
       for (Index p = 0; p < width; ++p) sorted[p] = keys[order[p]];
-      for_vectors<T>(width, [=](Index p, int lanes) __attribute__((always_inline)) {
+      for_vectors<T>(width, [=](Index p, int lanes) INLINED {
         Vec<T> own = load(sorted + p), count = {};
         // The a-th below is in if it beats the one above that would take its place.
         for (Index a = 1, rival = k; a <= k; ++a, --rival) {
@@ -62,7 +62,7 @@ void link_mean(Index threads, const T* x, const Id* links, Index samples, Index 
     // Beyond the ends the reach is zero, so nothing links there.
     T *sorted = storage.data() + k, *down = sorted + size, *up = down + size;
     T *degree = up + size, *sums = degree + size;
-    auto sum_links = [=](Index p, auto value_at) __attribute__((always_inline)) {
+    auto sum_links = [=](Index p, auto value_at) INLINED {
       Vec<T> sum = {}, none = {};
       for (Index a = 1; a <= k; ++a) {
         Vec<T> own_down = load(down + p), own_up = load(up + p);

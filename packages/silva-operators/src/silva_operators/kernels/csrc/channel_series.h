@@ -75,7 +75,7 @@ class ChannelSeries {
   template <class Weights>
   void convolve(const T* a, const T* b, T* out, Weights weights) {
     Vec<T> moments[kTerms / 4][4] = {};
-    for_vectors<T>(width, [&](Index at, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(width, [&](Index at, int lanes) INLINED {
       Vec<T> power = first_lanes<T>(weights(at, lanes), lanes), factor = load(b + at);
       UNROLL for (int n = 0; n < kTerms; ++n, power *= factor) moments[n / 4][n % 4] += power;
     });

@@ -6,8 +6,11 @@
 #include "channel_attention.h"
 #include "channel_links.h"
 #include "dropout.h"
+#include "gate.h"
+#include "graph_sums.h"
 #include "product.h"
 #include "sparse.h"
+#include "step.h"
 #include "tail.h"
 #include "top_k.h"
 
@@ -49,9 +52,14 @@ EXPORT(aggregate)
 EXPORT(edge_dot)
 EXPORT(attention_forward)
 EXPORT(attention_backward)
+EXPORT(gate_forward)
+EXPORT(gate_backward)
+EXPORT(graph_sums)
 EXPORT(tanh_forward)
 EXPORT(tail_forward)
 EXPORT(tail_backward)
+EXPORT(step_forward)
+EXPORT(step_backward)
 EXPORT(channel_attention_forward)
 EXPORT(channel_attention_backward)
 EXPORT(link_channels)

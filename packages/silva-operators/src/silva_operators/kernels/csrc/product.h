@@ -35,7 +35,7 @@ template <bool accumulate, class T>
 void multiply_block(const T* left, Index row_step, Index depth_step, Index rows, const T* right,
                     Index columns, Index depth, const T* bias, T* out) {
   for (Index at = 0; at < columns;) {
-    auto panel = [&](auto shape) __attribute__((always_inline)) {
+    auto panel = [&](auto shape) INLINED {
       constexpr int vectors = shape(), height = vectors == 5 ? 5 : vectors == 3 ? 4 : 6;
       int lanes = int(std::min<Index>(kLanes<T>, columns - at - (vectors - 1) * kLanes<T>));
       for (Index row = 0; row < rows; row += height)
@@ -55,24 +55,32 @@ void multiply_block(const T* left, Index row_step, Index depth_step, Index rows,
 
 constexpr Index kBlockRows = 60;
 
-// out = left right + bias, for left (rows x depth) and right (depth x columns).
+// out = or += left right + bias, for left (rows x depth) and right (depth x columns).
 template <class T>
 void product(Index threads, const T* left, const T* right, const T* bias, Index rows, Index depth,
-             Index columns, T* out) {
+             Index columns, Index accumulate, T* out) {
+  auto multiply = accumulate ? multiply_block<true, T> : multiply_block<false, T>;
   for_row_ranges(threads, rows, depth * columns / 16, [=](Index begin, Index end, Index) {
     for (Index row = begin; row < end; row += kBlockRows)
-      multiply_block<false>(left + row * depth, depth, 1, std::min(kBlockRows, end - row), right,
-                            columns, depth, bias, out + row * columns);
+      multiply(left + row * depth, depth, 1, std::min(kBlockRows, end - row), right, columns, depth,
+               bias, out + row * columns);
   });
 }
 
-// Each thread adds its rows' share of left^T right to its own (width x columns) slice of `partial`.
+// Each thread adds its rows' share of left^T right to its own (width x columns) slice of `partial`,
+// and that of right's column sums to its row of `partial_sums`. Either may be null.
 template <class T>
 void transposed_product(Index threads, const T* left, const T* right, Index rows, Index width,
-                        Index columns, T* partial) {
+                        Index columns, T* partial, T* partial_sums) {
+  const T one = 1;
   for_row_ranges(threads, rows, width * columns / 16, [=](Index begin, Index end, Index part) {
-    for (Index row = begin; row < end; row += kBlockRows)
-      multiply_block<true, T>(left + row * width, 1, width, width, right + row * columns, columns,
-                           std::min(kBlockRows, end - row), nullptr, partial + part * width * columns);
+    for (Index row = begin; row < end; row += kBlockRows) {
+      auto add = [=](const T* from, Index step, Index lines, T* to) {
+        multiply_block<true, T>(from, 1, step, lines, right + row * columns, columns,
+                                std::min(kBlockRows, end - row), nullptr, to + part * lines * columns);
+      };
+      if (partial) add(left + row * width, width, width, partial);
+      if (partial_sums) add(&one, 0, 1, partial_sums);
+    }
   });
 }

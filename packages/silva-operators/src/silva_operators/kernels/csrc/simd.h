@@ -14,7 +14,8 @@
 #include <omp.h>
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
 #define UNROLL _Pragma("GCC unroll 16")
 
 using Index = int64_t;
@@ -84,6 +85,16 @@ INLINE void store(T* to, Vec<T> value, int count) {
 #else
   for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
 #endif
+}
+
+template <class T>
+INLINE void add(T* to, Vec<T> value, int count) {
+  store(to, load(to, count) + value, count);
+}
+
+template <class T>
+INLINE void add_quad(T* to, const T* from) {
+  store(to, load_as<Quad<T>>(to) + load_as<Quad<T>>(from));
 }
 
 template <class T>
@@ -171,7 +182,7 @@ INLINE Vec<T> repeat_quad(Quad<T> q) {
   else return __builtin_shufflevector(q, q, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3);
 }
 
-// e^x = power * (1 + excess), with power a power of two, for float32 x in [-60, 0].
+// e^x = power * (1 + excess), with power a power of two, for float32 x in [-60, 60].
 template <class V>
 struct Exponential {
   V power, excess;
@@ -188,10 +199,10 @@ struct Exponential {
   }
 };
 
-// e^x for x <= 0; NaN stays NaN. In float32, results under e^-60 are zero: they cannot change a
+// e^x for x <= 60; NaN stays NaN. In float32, results under e^-60 are zero: they cannot change a
 // softmax, and products with them would be slow subnormals.
 template <class T>
-INLINE Vec<T> exp_nonpositive(Vec<T> x) {
+INLINE Vec<T> exp_lanes(Vec<T> x) {
   if constexpr (sizeof(T) == 8) {
     for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::exp(x[lane]);
     return x;
@@ -215,6 +226,18 @@ INLINE Vec<T> tanh_lanes(Vec<T> x) {
     Vec<T> gap = (1 - e.power) - e.power * e.excess;
     return (Vec<T>)((Bits)(gap / (2 - gap)) | sign);
   }
+}
+
+// Rows read in random order from a table this large are asked for this many edges early.
+template <class T>
+INLINE bool outgrows_cache(Index items) {
+  return items * sizeof(T) > (4 << 20);
+}
+constexpr Index kFetchAhead = 96;
+
+template <class T>
+INLINE void prefetch(const T* from, Index count) {
+  for (Index at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(from + at, 0, 2);
 }
 
 // Calls body(part, parts) once on each thread. Small jobs stay on the calling thread.

@@ -46,7 +46,7 @@ INLINE void weighted_sum(T* out, Index heads, Index channels, Index head_stride,
   };
   Index h = 0;
   for (; h + 4 <= heads; h += 4) {
-    for_vectors<T>(channels, [&](Index c, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(channels, [&](Index c, int lanes) INLINED {
       Vec<T> sums[4] = {};
       for (Index k = 0; k < count; ++k) {
         const T *w = weights_of(k) + h, *v = values_of(k) + h * head_stride + c;
@@ -65,7 +65,7 @@ INLINE void weighted_sum(T* out, Index heads, Index channels, Index head_stride,
       }
       UNROLL for (int i = 0; i < 4; ++i) put(h, done + i * kLanes<T>, sums[i], kLanes<T>);
     }
-    for_vectors<T>(channels - done, [&](Index c, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(channels - done, [&](Index c, int lanes) INLINED {
       Vec<T> sum = {};
       for (Index k = 0; k < count; ++k)
         sum += weights_of(k)[h] * load(values_of(k) + h * head_stride + done + c, lanes);
@@ -78,7 +78,7 @@ INLINE void weighted_sum(T* out, Index heads, Index channels, Index head_stride,
 template <class T>
 INLINE void multiply_heads(Vec<T> (&sums)[4], Index heads, Index channels, const T* a,
                            Index a_stride, const T* b, Index b_stride) {
-  for_vectors<T>(channels, [&](Index c, int lanes) __attribute__((always_inline)) {
+  for_vectors<T>(channels, [&](Index c, int lanes) INLINED {
     UNROLL for (int h = 0; h < 4; ++h)
       if (h < heads) sums[h] += load(a + h * a_stride + c, lanes) * load(b + h * b_stride + c, lanes);
   });

@@ -5,7 +5,7 @@
 template <class T>
 void tanh_forward(Index threads, const T* x, Index size, T* out) {
   for_row_ranges(threads, size, 1, [=](Index begin, Index end, Index) {
-    for_vectors<T>(end - begin, [=](Index at, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(end - begin, [=](Index at, int lanes) INLINED {
       store(out + begin + at, tanh_lanes<T>(load(x + begin + at, lanes)), lanes);
     });
   });
@@ -29,15 +29,16 @@ struct TailRows {
 
   INLINE void compute(Index first, int count, const T* stimulus, const T* per_row,
                       const T* per_graph, const Id* batch, Activation activation, bool normalise,
-                      T eps) {
+                      T eps, T* total = nullptr) {
     Vec<T> sums[4] = {}, squares[4] = {};
     UNROLL for (int i = 0; i < 4; ++i) {
       if (i >= count) break;
       Index start = (first + i) * width, graph = batch ? batch[first + i] * width : 0;
-      for_vectors<T>(width, [&](Index c, int lanes) __attribute__((always_inline)) {
+      for_vectors<T>(width, [&](Index c, int lanes) INLINED {
         Vec<T> x = load(stimulus + start + c, lanes);
         if (per_row) x += load(per_row + start + c, lanes);
         if (per_graph) x += load(per_graph + graph + c, lanes);
+        if (total) store(total + start + c, x, lanes);
         if (activation == kRelu) x = x < 0 ? Vec<T>{} : x;
         if (activation == kTanh) x = tanh_lanes<T>(x);
         store(row(i) + c, x);
@@ -46,7 +47,7 @@ struct TailRows {
     }
     if (!normalise) return;
     mean = sum_lanes_of_four<T>(sums) / T(width);
-    for_vectors<T>(width, [&](Index c, int lanes) __attribute__((always_inline)) {
+    for_vectors<T>(width, [&](Index c, int lanes) INLINED {
       UNROLL for (int i = 0; i < 4; ++i) {
         Vec<T> centred = first_lanes<T>(load(row(i) + c) - mean[i], lanes);
         squares[i] += centred * centred;
@@ -62,15 +63,17 @@ struct TailRows {
   }
 };
 
+// `total`, unless null, gets the terms' sum, which is all that backward needs of them.
 template <class T>
-void tail_forward(Index threads, TAIL_INPUTS, T* out) {
+void tail_forward(Index threads, TAIL_INPUTS, T* total, T* out) {
   for_row_ranges(threads, rows, width, [=](Index begin, Index end, Index) {
     TailRows<T> block(width);
     for (Index first = begin; first < end; first += 4) {
       int count = int(std::min<Index>(4, end - first));
-      block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps));
+      block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps),
+                    total);
       for (int i = 0; i < count; ++i)
-        for_vectors<T>(width, [&](Index c, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
           Vec<T> x = gain ? block.normalised(i, c) * load(gain + c, lanes) + load(bias + c, lanes)
                           : load(block.row(i) + c);
           store(out + (first + i) * width + c, x, lanes);
@@ -79,21 +82,19 @@ void tail_forward(Index threads, TAIL_INPUTS, T* out) {
   });
 }
 
-// `partial` is zeroed and holds, per thread, `partial_rows` rows: the gradients of the gain, the
-// bias and each graph's term.
+// Writes `grad_sum`, and adds to whichever of the last three is not null. Those of the gain and the
+// bias have a row for each thread.
 template <class T>
-void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* partial,
-                   Index partial_rows) {
+void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* grad_stimulus,
+                   T* grad_gain, T* grad_bias) {
   for_row_ranges(threads, rows, width, [=](Index begin, Index end, Index part) {
-    T *grad_gain = partial + part * partial_rows * width, *grad_bias = grad_gain + width;
-    auto add = [](T* to, Vec<T> x, int lanes) { store(to, load(to, lanes) + x, lanes); };
     TailRows<T> block(width);
     for (Index first = begin; first < end; first += 4) {
       int count = int(std::min<Index>(4, end - first));
       block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps));
       Vec<T> sums[4] = {}, moments[4] = {};
       if (gain)
-        for_vectors<T>(width, [&](Index c, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
           Vec<T> for_gain = {}, for_bias = {}, scale = load(gain + c, lanes);
           UNROLL for (int i = 0; i < 4; ++i) {
             if (i >= count) break;
@@ -102,15 +103,14 @@ void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* pa
             for_gain += product, for_bias += g;
             sums[i] += g * scale, moments[i] += product * scale;
           }
-          add(grad_gain + c, for_gain, lanes);
-          add(grad_bias + c, for_bias, lanes);
+          if (grad_gain) add(grad_gain + part * width + c, for_gain, lanes);
+          if (grad_bias) add(grad_bias + part * width + c, for_bias, lanes);
         });
       Quad<T> mean = sum_lanes_of_four<T>(sums) / T(width);
       Quad<T> moment = sum_lanes_of_four<T>(moments) / T(width);
       for (int i = 0; i < count; ++i) {
         Index start = (first + i) * width;
-        T* grad_graph = grad_bias + width + (batch ? batch[first + i] * width : 0);
-        for_vectors<T>(width, [&](Index c, int lanes) __attribute__((always_inline)) {
+        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
           Vec<T> g = load(grad + start + c, lanes), x = load(block.row(i) + c);
           if (gain)
             g = (g * load(gain + c, lanes) - mean[i] - block.normalised(i, c) * moment[i]) *
@@ -118,7 +118,7 @@ void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* pa
           if (activation == kRelu) g = x <= 0 ? Vec<T>{} : g;
           if (activation == kTanh) g *= 1 - x * x;
           store(grad_sum + start + c, g, lanes);
-          if (per_graph) add(grad_graph + c, g, lanes);
+          if (grad_stimulus) add(grad_stimulus + start + c, g, lanes);
         });
       }
     }
