@@ -4,7 +4,7 @@
   :func:`warn_unused` give every model the same messages.
 - Networks: :func:`plan_layers` turns arguments into widths and solver settings,
   :class:`StackOutput` shapes the result, and :func:`pool` reads it out.
-- Layers: :func:`stabilise`, :func:`skippable` and :class:`StepDropout`.
+- Layers: :func:`stabilise`, :func:`skippable`, :class:`StepDropout` and a faster :func:`tanh`.
 - Operators: :func:`aggregate` sums over edges without an edges x width tensor, and
   :func:`bind_mean_field` binds a map of each graph's mean.
 - Users' modules: :func:`terms_of`, :func:`takes_options`, :func:`wanted_inputs`,
@@ -24,6 +24,7 @@ from silva_operators.initialisation import stabilise
 from silva_operators.kernels.adjacency import can_read
 from silva_operators.kernels.dispatch import is_autocast, no_autocast, opaque
 from silva_operators.kernels.sparse import aggregate
+from silva_operators.kernels.tail import tanh
 from silva_operators.operators.mean_field import bind_mean_field
 from silva_operators.output import Activation
 from silva_operators.protocols import OneOrMore
@@ -70,6 +71,7 @@ __all__ = [
     "skippable",
     "stabilise",
     "takes_options",
+    "tanh",
     "terms_of",
     "wanted_inputs",
     "warn_unused",

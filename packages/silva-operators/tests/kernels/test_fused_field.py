@@ -87,6 +87,18 @@ def test_second_derivatives(name):
     assert torch.autograd.gradgradcheck(run, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("name", ["gated", "bonds"])
+def test_a_start_from_zero(agree, name):
+    run, (x, z0, *rest) = as_function(build(name), graphs(7))
+
+    def from_zero(x, *rest):
+        return run(x, torch.zeros_like(z0, dtype=x.dtype), *rest)
+
+    agree(from_zero, x, *rest)
+    agree(run, x, 0 * z0, *rest)
+    assert torch.autograd.gradgradcheck(from_zero, (x, *rest), fast_mode=True)
+
+
 @compiled
 def test_dropout_draws_the_masks_that_single_steps_would():
     layer = build("bonds", dropout=StepDropout(0.4))
@@ -158,6 +170,13 @@ def test_a_step_that_a_subclass_wraps_is_the_one_that_runs():
     expected = plain(x)
     plain.global_term = Silent(12).double()
     torch.testing.assert_close(plain(x), expected)
+
+
+def test_a_term_of_the_wrong_width_is_refused(each_backend):
+    layer = build("bare sum")
+    layer.self_term.proj = torch.nn.Linear(12, 1).double()
+    with pytest.raises(ValueError, match=r"branch gave shape \(6, 1\)"):
+        layer(torch.randn(6, 5).double())
 
 
 def test_a_weight_changed_before_backward_is_refused():

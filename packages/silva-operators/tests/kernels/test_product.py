@@ -28,3 +28,20 @@ def test_each_gradient_can_be_asked_for_alone(each_backend, monkeypatch, derive)
             for out in (Affine.of(weight, bias)(y), linear(y, weight, bias))
         )
         torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(256, 16), (333, 21)])
+def test_rows_that_are_mostly_zeros(agree, monkeypatch, depth, columns):
+    monkeypatch.setattr(module, "_LEAST_WORK", 0)
+    y = torch.randn(200, depth) * (torch.rand(200, depth) < 0.02)
+    y[[7, 60]], y[8], y[9, -1] = torch.randn(2, depth), 0, -3
+    inputs = y, torch.randn(columns, depth), torch.randn(columns)
+    agree(lambda y, weight, bias: Affine.of(weight, bias)(y), *inputs, definition=linear)
+
+
+def test_a_nan_among_zeros_is_not_skipped(each_backend, monkeypatch):
+    monkeypatch.setattr(module, "_LEAST_WORK", 0)
+    y = torch.zeros(3, 300)
+    y[1, 299] = torch.nan
+    out = Affine.of(torch.randn(4, 300), None)(y)
+    assert out.isnan().sum(1).tolist() == [0, 4, 0]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack, get_args, overload
 
-import torch
 from torch import Tensor, nn
 
 from silva_operators import (
@@ -14,7 +13,7 @@ from silva_operators import (
     SILVAStack,
     build_mlp_head,
 )
-from silva_operators.toolkit import check_choice, plan_layers, pool, warn_unused
+from silva_operators.toolkit import check_choice, plan_layers, pool, tanh, warn_unused
 from silva_presets_graph.inputs import GraphData, Task, read_graph
 from silva_presets_graph.preset_layer import (
     UNROLLED_BUDGET,
@@ -215,11 +214,11 @@ class SILVAGraphPresetNetwork(nn.Module):
         solved = self.layers(features, structure, return_results=return_results)
         state = solved.states[-1]
         if self.task == "node":
-            summary = torch.tanh(state)
+            summary = tanh(state)
         elif self.pooling == "sum":
-            summary = pool(torch.tanh(state), structure, "sum")
+            summary = pool(tanh(state), structure, "sum")
         else:
-            summary = torch.tanh(pool(state, structure, self.pooling))
+            summary = tanh(pool(state, structure, self.pooling))
         return solved.finish(self.head(summary), return_state)
 
     if TYPE_CHECKING:

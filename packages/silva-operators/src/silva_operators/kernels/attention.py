@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from silva_operators.kernels.adjacency import Adjacency
 from silva_operators.kernels.dispatch import Gradients, fuse
-from silva_operators.kernels.library import call, empty
+from silva_operators.kernels.library import call
+from silva_operators.kernels.memory import empty
 from silva_operators.kernels.product import (
     add_product,
     add_weight_gradients,
@@ -68,6 +69,10 @@ class FoldedAttention(Term):
         laid_out = [None if matrix is None else matrix.contiguous() for matrix in matrices]
         sizes = (heads, 0 if values is None else values.shape[0])
         return cls((*laid_out, *adjacency, *sizes, float(slope)), (adjacency.num_targets, width))
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        return self.arguments[2] is None  # edge features send messages even then
 
     def __call__(self, y: Tensor) -> Tensor:
         return _attend(self._checked(y), *self.arguments)

@@ -26,14 +26,16 @@ class Gated(Term):
         return gate(query, key) * value
 
     def forward(self, y: Tensor) -> tuple[Tensor, Kept]:
-        parts = self.project.apply(y)
-        if parts.shape[1] != 3 * y.shape[1]:
-            raise ValueError(f"A gate's three projections must each have width {y.shape[1]}.")
-        out = torch.empty_like(y)
-        call("gate_forward", y.dtype, parts, *y.shape, out)
+        (rows, width), matrix, bias = y.shape, self.project.matrix, self.project.bias
+        if matrix.shape != (width, 3 * width) or (bias is not None and len(bias) != 3 * width):
+            raise ValueError(f"A gate's three projections must each have width {width}.")
+        parts, out = y.new_empty(rows, 3 * width), torch.empty_like(y)
+        call("gate_forward", y.dtype, y, matrix, bias, rows, width, parts, out)
         return out, (parts,)
 
     def backward(self, grad: Tensor, y: Tensor, kept: Kept, totals: Totals) -> Tensor:
-        grad_parts = torch.empty_like(*kept)
-        call("gate_backward", y.dtype, *kept, *y.shape, grad, grad_parts)
-        return self.project.backward(grad_parts, y, (), totals)
+        project, grad_y = self.project, torch.empty_like(y)
+        of_weights = [totals.buffer(w, per_thread=True) for w in (project.matrix, project.bias)]
+        inputs = (y, project.transposed, *kept, *y.shape)
+        call("gate_backward", y.dtype, *inputs, grad, grad_y, *of_weights)
+        return grad_y

@@ -1,14 +1,11 @@
 """Loads the compiled kernels that suit this processor, and calls them."""
 
 import ctypes
-import mmap
 import os
 import struct
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -16,8 +13,6 @@ from torch import Tensor
 
 _USABLE = {"AVX512": ("avx512", "avx2", "generic"), "AVX2": ("avx2", "generic")}
 _SUFFIXES = {torch.float32: "_f32", torch.float64: "_f64"}
-_HUGE_BYTES = 2**22
-_MADV_HUGEPAGE = 14
 
 
 def available_backends() -> list[str]:
@@ -68,24 +63,6 @@ def use_backend(name: str) -> Iterator[None]:
 def is_native(tensor: Tensor) -> bool:
     """Whether compiled code can read this tensor."""
     return _Active.name != "pytorch" and tensor.is_cpu
-
-
-@cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
-def empty(like: Tensor, *shape: int) -> Tensor:
-    """``like.new_empty(shape)``, on huge pages if it is large, as NumPy does.
-
-    They spare a large graph most of its page faults, and its random reads their page walks.
-    """
-    out = like.new_empty(shape)
-    if out.nbytes >= _HUGE_BYTES and sys.platform == "linux":
-        skipped = -out.data_ptr() % mmap.PAGESIZE
-        span = (ctypes.c_void_p(out.data_ptr() + skipped), ctypes.c_size_t(out.nbytes - skipped))
-        _c_library().madvise(*span, _MADV_HUGEPAGE)
-    return out
 
 
 def call(name: str, dtype: torch.dtype, *arguments: Tensor | float | None) -> None:

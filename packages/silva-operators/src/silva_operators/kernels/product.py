@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from silva_operators.kernels.dispatch import Gradients, fuse
-from silva_operators.kernels.library import backend, call, empty, is_native
+from silva_operators.kernels.library import backend, call, is_native
+from silva_operators.kernels.memory import empty
 from silva_operators.kernels.terms import Kept, Term, Totals
 
 _LARGEST_SMALL = 2**17
@@ -118,7 +119,7 @@ class Affine(Term):
         return cls(weight.T.contiguous(), None if bias is None else bias.contiguous())
 
     @cached_property
-    def _transposed(self) -> Tensor:
+    def transposed(self) -> Tensor:
         return self.matrix.T.contiguous()
 
     def __call__(self, y: Tensor) -> Tensor:
@@ -141,4 +142,4 @@ class Affine(Term):
     def add_backward(self, out: Tensor | None, grad: Tensor, y: Tensor, totals: Totals) -> Tensor:
         """:meth:`backward`, with the signal's gradient added to ``out``."""
         add_weight_gradients(y, grad, self.matrix, self.bias, totals)
-        return add_product(out, grad, self._transposed)
+        return add_product(out, grad, self.transposed)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from silva_operators.kernels.dropout import drop
-from silva_operators.kernels.library import call, empty
+from silva_operators.kernels.library import call
+from silva_operators.kernels.memory import empty, reusing_buffers
 from silva_operators.kernels.tail import Tail, compiled_tanh, graph_sums, tanh
 from silva_operators.kernels.terms import Kept, Term, Totals, total
 
@@ -36,11 +37,13 @@ class History:
         sums: (steps, rows, width), what the tail was given; None if it only adds.
         steps: For each step the graphs' means, what the terms of the rows kept, and what those of
             the means kept.
+        from_zero: Whether the first step left out the terms that vanish at zero.
     """
 
     signals: Tensor
     sums: Tensor | None
     steps: tuple[tuple[Tensor | None, tuple[Kept, ...], tuple[Kept, ...]], ...]
+    from_zero: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Steps:
     sizes: Tensor
     tail: Tail
 
+    @reusing_buffers()
     def forward(
         self, z: Tensor, schedule: Schedule, watch: Watch | None, keeps: bool
     ) -> tuple[Tensor, History]:
@@ -66,9 +70,10 @@ class Steps:
         signals = empty(z, count - 1 if keeps else 0, *z.shape)
         sums = empty(z, count, *z.shape) if keeps and not self.tail.is_sum else None
         y = compiled_tanh(z) if self.has_tanh else z
+        from_zero = count > 1 and not z.requires_grad and not z.count_nonzero()
         for step, seed in enumerate(schedule.seeds):
             mean = self._graph_sums(y, self.sizes)
-            per_row, kept_by_rows = _forward(self.per_row, y)
+            per_row, kept_by_rows = _forward(self._row_terms(step, from_zero), y)
             per_graph, kept_by_graphs = _forward(self.per_graph, mean)
             if keeps:
                 steps.append((mean, kept_by_rows, kept_by_graphs))
@@ -82,8 +87,9 @@ class Steps:
             out = None if is_last else signals[step] if keeps else empty(z, *z.shape)
             call("step_forward", z.dtype, z, fz, z.numel(), alpha, self.has_tanh, out)
             z, y = fz, fz if out is None else out
-        return z, History(signals, sums, tuple(steps))
+        return z, History(signals, sums, tuple(steps), from_zero)
 
+    @reusing_buffers()
     def backward(
         self, grad: Tensor, z: Tensor, schedule: Schedule, history: History, totals: Totals
     ) -> Tensor:
@@ -99,7 +105,8 @@ class Steps:
                 None if history.sums is None else history.sums[step],
                 totals,
             )
-            grad_y = _backward(self.per_row, grad_sum, y, kept_by_rows, totals)
+            terms = self._row_terms(step, history.from_zero)
+            grad_y = _backward(terms, grad_sum, y, kept_by_rows, totals)
             grad_graphs = self._graph_sums(grad_sum, None)
             grad_mean = _backward(self.per_graph, grad_graphs, mean, kept_by_graphs, totals)
             # The terms are done with grad_sum, so its memory takes the result.
@@ -110,13 +117,19 @@ class Steps:
 
     def replay(self, z: Tensor, schedule: Schedule, history: History) -> Tensor:
         """The same steps under autograd, for derivatives of the gradient."""
-        for (_, by_rows, by_graphs), seed in zip(history.steps, schedule.seeds, strict=True):
+        for step, seed in enumerate(schedule.seeds):
+            _, by_rows, by_graphs = history.steps[step]
             y = tanh(z) if self.has_tanh else z
-            per_row = _replay(self.per_row, y, by_rows)
+            per_row = _replay(self._row_terms(step, history.from_zero), y, by_rows)
             per_graph = _replay(self.per_graph, self.mean(y), by_graphs)
             fz = schedule.dropped(self.tail(per_row, per_graph), seed)
             z = fz if schedule.alpha == 1 else torch.lerp(z, fz, schedule.alpha)
         return z
+
+    def _row_terms(self, step: int, from_zero: bool) -> tuple[Term, ...]:
+        if step or not from_zero:
+            return self.per_row
+        return tuple(term for term in self.per_row if not term.vanishes_at_zero)
 
     def _graph_sums(self, x: Tensor, sizes: Tensor | None) -> Any:
         return graph_sums(x, self.tail.batch, self.tail.graphs, sizes) if self.per_graph else None
@@ -124,6 +137,9 @@ class Steps:
 
 def _forward(terms: tuple[Term, ...], y: Tensor) -> tuple[Tensor | None, tuple[Kept, ...]]:
     results = [term.forward(y) for term in terms]
+    for out, _ in results:
+        if out.shape != y.shape:
+            raise ValueError(f"A branch gave shape {tuple(out.shape)}, not {tuple(y.shape)}.")
     return total([out for out, _ in results]), tuple([kept for _, kept in results])
 
 

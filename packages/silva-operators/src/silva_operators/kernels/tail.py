@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from silva_operators.kernels.dispatch import fuse, is_transformed
-from silva_operators.kernels.library import call, empty, is_native
+from silva_operators.kernels.library import call, is_native
+from silva_operators.kernels.memory import empty
 from silva_operators.kernels.terms import Totals
 
 
@@ -142,8 +143,7 @@ class Tail:
     def forward(
         self, per_row: Tensor | None, per_graph: Tensor | None, total: Tensor | None
     ) -> Tensor:
-        """The value alone. ``total``, if given, gets the sum of the stimulus and the terms."""
-        self._check(per_row, per_graph)
+        """The value alone, for terms of the right shapes. ``total`` gets the sum, if given."""
         out = empty(self.stimulus, *self.stimulus.shape)
         terms = (self.stimulus, per_row, per_graph, self.batch)
         call("tail_forward", out.dtype, *terms, *self._settings(), total, out)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from silva_operators.kernels.library import empty
+from silva_operators.kernels.memory import empty
 
 Kept = tuple[Tensor, ...]
 """What a term's forward pass leaves for its backward pass, besides the signal."""
@@ -48,6 +48,11 @@ class Term:
     Calling one is differentiable on any device. :meth:`forward` and :meth:`backward` are the same
     function for the compiled backend: they get contiguous tensors, and return new ones.
     """
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        """Whether a signal of zero gives zero whatever the weights, so that it can be skipped."""
+        return False
 
     def __call__(self, y: Tensor) -> Tensor:
         raise NotImplementedError

@@ -93,7 +93,8 @@ class _UnrolledSteps(torch.autograd.Function):
                 None,
                 *(next(found) if t.is_floating_point() else None for t in inputs),
             )
-        tensors, nodes = inputs[1:], ctx.next_functions[1:]
+        # Totals tells tensors apart by identity, which hooks on saved tensors need not preserve.
+        tensors, nodes = [t.detach() for t in inputs[1:]], ctx.next_functions[1:]
         totals = Totals(t for t, (node, _) in zip(tensors, nodes, strict=True) if is_needed(node))
         with no_autocast(grad):
             steps = ctx.field.filled(tensors)

@@ -39,7 +39,8 @@ INLINE void for_head_groups(ATTENTION_INPUTS, Body body) {
            softmax);
     };
     Index count = std::min<Index>(4, heads - h);
-    if (count == 4 && channels == 16 && !shared && !edge_scores && !features) run(4, 16, false, false);
+    if (count == 4 && channels == 16 && !shared && !edge_scores && !features)
+      run(4, 16, false, false);
     else if (count == 4 && channels == 64 && shared) run(4, 64, true, true);
     else run(count, channels, shared != nullptr, true);
   }
@@ -101,7 +102,8 @@ inline std::vector<Edge> edges_leaving(Index begin, Index end, const Id* row_sta
                                        const Id* column_starts, const Id* column_slots) {
   std::vector<Edge> found;
   for (Id node = Id(begin); node < end; ++node) {
-    const Id *low = column_slots + column_starts[node], *high = column_slots + column_starts[node + 1];
+    const Id *low = column_slots + column_starts[node],
+             *high = column_slots + column_starts[node + 1];
     while (low < high && *low < row_starts[begin]) found.push_back({node, *low++});
     while (low < high && high[-1] >= row_starts[end]) found.push_back({node, *--high});
   }
@@ -148,7 +150,8 @@ void attention_backward(Index threads, ATTENTION_INPUTS, const Id* column_starts
         stop = softmax.weigh(row, end);
         T *weights = softmax.weights, *dots = softmax.spare, *pulls = softmax.grad_scores;
         for_edges(row, stop, [=](Index slot, Index at, const T* own, const T* of_features) INLINED {
-          if (slot < fetched) prefetch(nodes + source[slot + kFetchAhead] * node_stride, node_stride);
+          if (slot < fetched)
+            prefetch(nodes + source[slot + kFetchAhead] * node_stride, node_stride);
           Vec<T> sums[4] = {};
           multiply_heads(sums, g.heads, g.channels, own, g.channels,
                          g.values + source[slot] * g.row_stride, g.head_stride);
@@ -159,8 +162,9 @@ void attention_backward(Index threads, ATTENTION_INPUTS, const Id* column_starts
         });
         Index first = row_starts[row], padded = softmax.edge_stride;
         for (Index r = row; r < stop; ++r)
-          store(grad_scores + r * node_stride + padded,
-                softmax.differentiate(4 * (row_starts[r] - first), 4 * (row_starts[r + 1] - first)));
+          store(
+              grad_scores + r * node_stride + padded,
+              softmax.differentiate(4 * (row_starts[r] - first), 4 * (row_starts[r + 1] - first)));
         for_edges(row, stop, [=](Index slot, Index at, const T* own, const T* of_features) INLINED {
           if (slot < fetched && is_own(source[slot + kFetchAhead]))
             prefetch(grad_nodes + source[slot + kFetchAhead] * node_stride, node_stride);
@@ -183,7 +187,8 @@ void attention_backward(Index threads, ATTENTION_INPUTS, const Id* column_starts
           prefetch(deferred + 8 * soon, 8), prefetch(grad_of(target[soon]), g.heads * g.channels);
         }
         Index slot = foreign[at].slot;
-        send(foreign[at].source, grad_of(target[slot]), deferred + 8 * slot, deferred + 8 * slot + 4);
+        send(foreign[at].source, grad_of(target[slot]), deferred + 8 * slot,
+             deferred + 8 * slot + 4);
       }
       wait_for_all_threads();
     };

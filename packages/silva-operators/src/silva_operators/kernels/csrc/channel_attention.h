@@ -12,7 +12,8 @@ struct ChannelRows {
   T lowest = 0, highest = 0;
   Quad<T> query, value, inverse_total;
 
-  explicit ChannelRows(Index width) : width(width), stride(width + kLanes<T>), storage(4 * stride) {}
+  explicit ChannelRows(Index width)
+      : width(width), stride(width + kLanes<T>), storage(4 * stride) {}
   INLINE T* powers(int i) { return storage.data() + i * stride; }
 
   void start_sample(const T* keys) {

@@ -46,7 +46,8 @@ void link_channels(Index threads, const T* y, Index samples, Index width, Index 
           else count = below < above ? count + 1 : count;
         }
         for (int lane = 0; lane < lanes; ++lane)
-          left[p + lane] = Id(std::min(std::max(Index(count[lane]), p + lane + k - width + 1), p + lane));
+          left[p + lane] =
+              Id(std::min(std::max(Index(count[lane]), p + lane + k - width + 1), p + lane));
       });
     }
   });

@@ -44,13 +44,15 @@ class ChannelSeries {
     convolve(q(), k(), first, [=](Index at, int n) { return g(at, n) * load(k() + at); });
     convolve(q(), k(), second, [=](Index at, int) { return load(k() + at); });
     fill(grad_query, [=](Index at, int) {
-      return key_scale * load(share() + at) * (load(first + at) - load(mean + at) * load(second + at));
+      return key_scale * load(share() + at) *
+             (load(first + at) - load(mean + at) * load(second + at));
     });
 
     auto reach = [=](Index at, int) { return query_scale * load(q() + at) * load(share() + at); };
     convolve(k(), q(), first, reach);
     convolve(k(), q(), second, [=](Index at, int n) { return reach(at, n) * load(mean + at); });
-    fill(grad_key, [=](Index at, int n) { return g(at, n) * load(first + at) - load(second + at); });
+    fill(grad_key,
+         [=](Index at, int n) { return g(at, n) * load(first + at) - load(second + at); });
   }
 
  private:

@@ -19,7 +19,8 @@ struct EdgeSoftmax {
     while (end < limit && row_starts[end + 1] - first <= kBlockEdges) ++end;
     Index size = 4 * (row_starts[end] - first), stride = size / 16 * 16 + 32;
     if (Index(storage.size()) < 4 * stride) storage.resize(8 * stride);
-    scores = storage.data(), weights = scores + stride, spare = weights + stride, grad_scores = spare + stride;
+    scores = storage.data(), weights = scores + stride;
+    spare = weights + stride, grad_scores = spare + stride;
 
     T *raw = scores, *powers = spare;
     for (Index at = 0, slot = first; at < size; at += 4, ++slot) {
@@ -36,12 +37,15 @@ struct EdgeSoftmax {
       store(powers + at, score);
     }
     if (lanes_above<T>(reach, kSafeScore)) shift_large_rows(begin, end);
-    for (Index at = 0; at < size; at += kLanes<T>) store(powers + at, exp_lanes<T>(load(powers + at)));
+    for (Index at = 0; at < size; at += kLanes<T>)
+      store(powers + at, exp_lanes<T>(load(powers + at)));
     for (Index row = begin; row < end; ++row) {
       Index from = 4 * (row_starts[row] - first), to = 4 * (row_starts[row + 1] - first);
-      Vec<T> scale = repeat_quad<T>(1 / sum_edges(from, to, [=](Index at) { return load(powers + at); }));
+      Vec<T> scale =
+          repeat_quad<T>(1 / sum_edges(from, to, [=](Index at) { return load(powers + at); }));
       // What spills past the row is overwritten by the next.
-      for (Index at = from; at < to; at += kLanes<T>) store(weights + at, load(powers + at) * scale);
+      for (Index at = from; at < to; at += kLanes<T>)
+        store(weights + at, load(powers + at) * scale);
     }
     return end;
   }

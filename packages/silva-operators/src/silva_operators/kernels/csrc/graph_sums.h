@@ -27,7 +27,8 @@ void graph_sums(Index threads, const T* x, const Id* batch, const T* sizes, Inde
   });
   std::fill_n(out, graphs * width, T(0));
   for (Index part = 0; part < threads; ++part)
-    for (Index at = 0, graph = lowest[part]; at < Index(partials[part].size()); at += width, ++graph) {
+    for (Index at = 0, graph = lowest[part]; at < Index(partials[part].size());
+         at += width, ++graph) {
       double share = sizes ? 1. / std::max(sizes[graph], T(1)) : 1;
       for (Index c = 0; c < width; ++c) out[graph * width + c] += T(share * partials[part][at + c]);
     }

@@ -124,7 +124,8 @@ INLINE uint64_t lanes_above(Vec<T> value, T bound) {
     return _mm256_movemask_ps(_mm256_cmp_ps(value, splat(bound), _CMP_NLE_UQ));
 #endif
   uint64_t found = 0;
-  UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) found |= uint64_t(!(value[lane] <= bound)) << lane;
+  UNROLL for (int lane = 0; lane < kLanes<T>; ++lane)
+    found |= uint64_t(!(value[lane] <= bound)) << lane;
   return found;
 }
 
@@ -189,7 +190,8 @@ struct Exponential {
 
   INLINE explicit Exponential(V x) {
     using Bits = typename VectorOf<uint32_t, sizeof(V) / sizeof(float)>::type;
-    constexpr float rounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+    // 1.5 * 2^23: adding it leaves an integer in the low bits.
+    constexpr float rounder = 12582912.f;
     V shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     V r = x - n * 0.693359375f + n * 2.12194440e-4f, series = splat(1.f / 5040);
     UNROLL for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f})

@@ -80,7 +80,8 @@ INLINE void multiply_heads(Vec<T> (&sums)[4], Index heads, Index channels, const
                            Index a_stride, const T* b, Index b_stride) {
   for_vectors<T>(channels, [&](Index c, int lanes) INLINED {
     UNROLL for (int h = 0; h < 4; ++h)
-      if (h < heads) sums[h] += load(a + h * a_stride + c, lanes) * load(b + h * b_stride + c, lanes);
+      if (h < heads)
+        sums[h] += load(a + h * a_stride + c, lanes) * load(b + h * b_stride + c, lanes);
   });
 }
 

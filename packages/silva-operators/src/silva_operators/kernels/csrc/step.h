@@ -4,7 +4,8 @@
 
 // Turns fz into the next state, and writes that state's signal to y unless it is null.
 template <class T>
-void step_forward(Index threads, const T* z, T* fz, Index size, double alpha, Index has_tanh, T* y) {
+void step_forward(Index threads, const T* z, T* fz, Index size, double alpha, Index has_tanh,
+                  T* y) {
   for_row_ranges(threads, size, 1, [=](Index begin, Index end, Index) {
     for_vectors<T>(end - begin, [=](Index offset, int lanes) INLINED {
       Index at = begin + offset;

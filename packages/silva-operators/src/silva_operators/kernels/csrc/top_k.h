@@ -25,7 +25,8 @@ struct Best {
     Best before = {splat(kInfinity<T>)};
     for (Index v = 0; v < count; ++v) {
       Best own = best[v];
-      Best above = {shifted(before.scores, own.scores, lanes), shifted(before.keys, own.keys, lanes)};
+      Best above = {shifted(before.scores, own.scores, lanes),
+                    shifted(before.keys, own.keys, lanes)};
       Best next = {above.scores < entry.scores ? above.scores : entry.scores,
                    above.scores < entry.scores ? above.keys : entry.keys};
       best[v] = {own.scores < entry.scores ? next.scores : own.scores,
@@ -67,7 +68,8 @@ void top_k(Index threads, const T* queries, const T* keys, const T* offset, cons
           Vec<T> sums[kRows][kVectors];
           UNROLL for (Index i = 0; i < kRows; ++i) {
             query[i] = queries + std::min(row + i, end - 1) * width;
-            UNROLL for (Index v = 0; v < kVectors; ++v) sums[i][v] = load(key + width * kTile + v * kLanes<T>);
+            UNROLL for (Index v = 0; v < kVectors; ++v)
+              sums[i][v] = load(key + width * kTile + v * kLanes<T>);
           }
           for (Index c = 0; c < width; ++c)
             UNROLL for (Index i = 0; i < kRows; ++i)
@@ -75,7 +77,8 @@ void top_k(Index threads, const T* queries, const T* keys, const T* offset, cons
                 sums[i][v] += query[i][c] * load(key + c * kTile + v * kLanes<T>);
           T tile_scores[kRows][kTile];
           UNROLL for (Index i = 0; i < kRows; ++i)
-            UNROLL for (Index v = 0; v < kVectors; ++v) store(tile_scores[i] + v * kLanes<T>, sums[i][v]);
+            UNROLL for (Index v = 0; v < kVectors; ++v)
+              store(tile_scores[i] + v * kLanes<T>, sums[i][v]);
           for (Index i = 0, own = row; i < count; ++i, ++own) {
             Best<T>* best = all_best.data() + (own - begin) * parts_of_row;
             T bound = best[parts_of_row - 1].scores[(k - 1) % kLanes<T>];
