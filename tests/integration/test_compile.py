@@ -10,6 +10,8 @@ from silva_operators import SILVALayer
 
 from .presets import gradients, ring, star
 
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.14", reason="compiling needs torch 2.14")
+
 SETTINGS = {"max_iter": 2}
 # With the other tests below, each family on batches both with and without num_graphs.
 CASES = [

@@ -1,5 +1,7 @@
 """Every preset's gradients, against finite differences or another exact route."""
 
+import dataclasses
+
 import pytest
 import torch
 from torch.func import functional_call
@@ -183,6 +185,6 @@ def test_a_warm_start_does_not_shorten_the_gradient(preset):
         model(**preset.inputs(F64))
     (field,) = fields
     cold = field.equilibrium()
-    warm = type(field)(**vars(field) | {"start": cold.detach()}).equilibrium()
+    warm = dataclasses.replace(field, start=cold.detach()).equilibrium()
     slopes = [torch.autograd.grad(loss_of(z), field.stimulus)[0] for z in (cold, warm)]
     assert relative_error(*slopes) < 1e-6

@@ -190,6 +190,7 @@ def test_trains_after_inference_mode_filled_the_cache(ring):
     assert_close(model(x, ring), expected)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="compiling needs torch 2.14")
 def test_compiles_whole_on_a_complex_that_has_computed_nothing_yet(ring):
     model = network(rank=0, n_filters=1, harmonic="exact", alphas=(0.5,), max_iter=2)
     x = signal(ring, rank=0)
