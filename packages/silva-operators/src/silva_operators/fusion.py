@@ -73,4 +73,4 @@ class FusedField:
         """Take ``count`` steps, each damped by ``alpha``; this is the solver's ``Unroll``."""
         rate = self.dropout.p if self.dropout is not None and self.dropout.training else 0.0
         seeds = [draw_seed() if rate else 0 for _ in range(count)]
-        return self.unrolled(z.contiguous(), Schedule(float(alpha), rate, seeds), watch)
+        return self.unrolled(z.contiguous(), Schedule(float(alpha), float(rate), seeds), watch)

@@ -24,9 +24,6 @@ class Schedule:
     rate: float
     seeds: list[int]
 
-    def dropped(self, x: Tensor, seed: int) -> Tensor:
-        return drop(x, seed, self.rate) if self.rate else x
-
 
 @dataclass(frozen=True)
 class History:
@@ -66,27 +63,31 @@ class Steps:
         self, z: Tensor, schedule: Schedule, watch: Watch | None, keeps: bool
     ) -> tuple[Tensor, History]:
         """The last state and, if it ``keeps`` one, the history for :meth:`backward`."""
-        count, alpha, steps = len(schedule.seeds), schedule.alpha, []
+        count, steps = len(schedule.seeds), []
         signals = empty(z, count - 1 if keeps else 0, *z.shape)
         sums = empty(z, count, *z.shape) if keeps and not self.tail.is_sum else None
-        y = compiled_tanh(z) if self.has_tanh else z
+        y: Any = compiled_tanh(z) if self.has_tanh else z
+        mean = (
+            graph_sums(y, self.tail.batch, self.tail.graphs, self.sizes) if self.per_graph else None
+        )
         from_zero = count > 1 and not z.requires_grad and not z.count_nonzero()
-        for step, seed in enumerate(schedule.seeds):
-            mean = self._graph_sums(y, self.sizes)
+        for step in range(count):
             per_row, kept_by_rows = _forward(self._row_terms(step, from_zero), y)
             per_graph, kept_by_graphs = _forward(self.per_graph, mean)
             if keeps:
                 steps.append((mean, kept_by_rows, kept_by_graphs))
-            fz = self.tail.forward(per_row, per_graph, None if sums is None else sums[step])
-            fz, is_last = schedule.dropped(fz, seed), step + 1 == count
-            if watch is not None:
+            y = mean = None
+            if step + 1 < count:
+                y, mean = signals[step] if keeps else empty(z, *z.shape), self._graph_buffer(z)
+            fz = None if watch is None else empty(z, *z.shape)
+            # The first state is the caller's, and a watcher may hold on to any.
+            new = z if step and watch is None else empty(z, *z.shape)
+            inputs = self._inputs(schedule, step, self.tail.stimulus, per_row, per_graph)
+            outputs = (new, None if sums is None else sums[step], fz, y, mean)
+            call("step_forward", z.dtype, *inputs, z, self.has_tanh, *outputs)
+            if watch is not None and fz is not None:
                 watch(z, fz)
-            if is_last and alpha == 1:
-                z = fz
-                break
-            out = None if is_last else signals[step] if keeps else empty(z, *z.shape)
-            call("step_forward", z.dtype, z, fz, z.numel(), alpha, self.has_tanh, out)
-            z, y = fz, fz if out is None else out
+            z = new
         return z, History(signals, sums, tuple(steps), from_zero)
 
     @reusing_buffers()
@@ -94,26 +95,28 @@ class Steps:
         self, grad: Tensor, z: Tensor, schedule: Schedule, history: History, totals: Totals
     ) -> Tensor:
         """Return the gradient of the first state ``z``, and add all others to ``totals``."""
-        alpha = schedule.alpha
-        # Carrying alpha times the state's gradient, which is what reaches f, saves a pass a step.
-        carried = grad if alpha == 1 else grad * alpha
+        tail, grad_z = self.tail, empty(z, *z.shape)
+        of_norm = [totals.buffer(weight, per_thread=True) for weight in (tail.gain, tail.bias)]
+        of_tail = (totals.buffer(tail.stimulus), *of_norm)
+        # Each call first completes the state's gradient from what the later step left.
+        later: tuple[Tensor | float | None, ...] = (grad, 1.0, None, None, None)
         for step in reversed(range(len(schedule.seeds))):
+            summed = tail.stimulus if history.sums is None else history.sums[step]
+            inputs = self._inputs(schedule, step, summed, None, None)
+            grad_sum, grad_graphs = empty(z, *z.shape), self._graph_buffer(z)
+            call("step_backward", z.dtype, *inputs, *later, grad_z, grad_sum, grad_graphs, *of_tail)
+            later = ()  # frees its buffers for the terms
             y = history.signals[step - 1] if step else compiled_tanh(z) if self.has_tanh else z
             mean, kept_by_rows, kept_by_graphs = history.steps[step]
-            grad_sum = self.tail.backward(
-                schedule.dropped(carried, schedule.seeds[step]),
-                None if history.sums is None else history.sums[step],
-                totals,
-            )
             terms = self._row_terms(step, history.from_zero)
-            grad_y = _backward(terms, grad_sum, y, kept_by_rows, totals)
-            grad_graphs = self._graph_sums(grad_sum, None)
-            grad_mean = _backward(self.per_graph, grad_graphs, mean, kept_by_graphs, totals)
-            # The terms are done with grad_sum, so its memory takes the result.
-            parts = (y if self.has_tanh else None, grad_y, grad_mean, self.sizes, self.tail.batch)
-            call("step_backward", y.dtype, carried, *parts, *y.shape, alpha, grad_sum)
-            carried = grad_sum
-        return carried if alpha == 1 else carried.div_(alpha)
+            later = (
+                *(grad_z, 1 - schedule.alpha, y if self.has_tanh else None),
+                _backward(terms, grad_sum, y, kept_by_rows, totals),
+                _backward(self.per_graph, grad_graphs, mean, kept_by_graphs, totals),
+            )
+            del grad_sum
+        call("step_backward", z.dtype, *inputs, *later, grad_z, *[None] * 5)
+        return grad_z
 
     def replay(self, z: Tensor, schedule: Schedule, history: History) -> Tensor:
         """The same steps under autograd, for derivatives of the gradient."""
@@ -122,7 +125,8 @@ class Steps:
             y = tanh(z) if self.has_tanh else z
             per_row = _replay(self._row_terms(step, history.from_zero), y, by_rows)
             per_graph = _replay(self.per_graph, self.mean(y), by_graphs)
-            fz = schedule.dropped(self.tail(per_row, per_graph), seed)
+            fz = self.tail(per_row, per_graph)
+            fz = drop(fz, seed, schedule.rate) if schedule.rate else fz
             z = fz if schedule.alpha == 1 else torch.lerp(z, fz, schedule.alpha)
         return z
 
@@ -131,11 +135,22 @@ class Steps:
             return self.per_row
         return tuple(term for term in self.per_row if not term.vanishes_at_zero)
 
-    def _graph_sums(self, x: Tensor, sizes: Tensor | None) -> Any:
-        return graph_sums(x, self.tail.batch, self.tail.graphs, sizes) if self.per_graph else None
+    def _graph_buffer(self, z: Tensor) -> Any:
+        return z.new_empty(self.tail.graphs, z.shape[1]) if self.per_graph else None
+
+    def _inputs(
+        self, schedule: Schedule, step: int, *summands: Tensor | None
+    ) -> tuple[Tensor | float | None, ...]:
+        """What both compiled passes start with."""
+        tail = self.tail
+        return (
+            *(*summands, tail.batch, tail.gain, tail.bias, *tail.stimulus.shape),
+            *(tail.activation, tail.eps, self.sizes, tail.graphs),
+            *(schedule.alpha, schedule.rate, schedule.seeds[step]),
+        )
 
 
-def _forward(terms: tuple[Term, ...], y: Tensor) -> tuple[Tensor | None, tuple[Kept, ...]]:
+def _forward(terms: tuple[Term, ...], y: Any) -> tuple[Tensor | None, tuple[Kept, ...]]:
     results = [term.forward(y) for term in terms]
     for out, _ in results:
         if out.shape != y.shape:

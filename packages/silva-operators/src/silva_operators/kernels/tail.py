@@ -11,7 +11,6 @@ from torch.nn import functional
 from silva_operators.kernels.dispatch import fuse, is_transformed
 from silva_operators.kernels.library import call, is_native
 from silva_operators.kernels.memory import empty
-from silva_operators.kernels.terms import Totals
 
 
 def identity(z: Tensor) -> Tensor:
@@ -81,7 +80,7 @@ def _output_block_forward(
 ) -> Tensor:
     out = empty(stimulus, *stimulus.shape)
     tensors = (stimulus, per_row, per_graph, batch, gain, bias)
-    call("tail_forward", out.dtype, *tensors, *out.shape, activation, eps, None, out)
+    call("tail_forward", out.dtype, *tensors, *out.shape, activation, eps, out)
     return out
 
 
@@ -97,7 +96,7 @@ def _output_block_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
     grad_sum = empty(grad, *grad.shape)
     of_norm = grad.new_zeros(2, torch.get_num_threads(), grad.shape[1])
     inputs = (*arguments[:6], *grad.shape, activation, eps)
-    call("tail_backward", grad.dtype, *inputs, grad, grad_sum, None, *of_norm)
+    call("tail_backward", grad.dtype, *inputs, grad, grad_sum, *of_norm)
     grads = [grad_sum] if per_row is None else [grad_sum, grad_sum]
     if per_graph is not None:
         grads.append(graph_sums(grad_sum, batch, len(per_graph)))
@@ -118,7 +117,7 @@ The caller vouches for the shapes and for the int32 ``batch``; without it, ``per
 
 @dataclass(frozen=True)
 class Tail:
-    """:func:`output_block` for one solve, with passes like those of a :class:`Term`."""
+    """:func:`output_block` for one solve."""
 
     stimulus: Tensor
     batch: Tensor | None
@@ -139,26 +138,6 @@ class Tail:
             self._check(per_row, per_graph)
         terms = (self.stimulus, per_row, per_graph, self.batch)
         return block(*terms, self.gain, self.bias, self.activation, self.eps)
-
-    def forward(
-        self, per_row: Tensor | None, per_graph: Tensor | None, total: Tensor | None
-    ) -> Tensor:
-        """The value alone, for terms of the right shapes. ``total`` gets the sum, if given."""
-        out = empty(self.stimulus, *self.stimulus.shape)
-        terms = (self.stimulus, per_row, per_graph, self.batch)
-        call("tail_forward", out.dtype, *terms, *self._settings(), total, out)
-        return out
-
-    def backward(self, grad: Tensor, total: Tensor | None, totals: Totals) -> Tensor:
-        """The gradient of that sum. A bare sum needs no ``total``."""
-        out, terms = empty(grad, *grad.shape), (grad if total is None else total, None, None, None)
-        of_norm = [totals.buffer(weight, per_thread=True) for weight in (self.gain, self.bias)]
-        results = (out, totals.buffer(self.stimulus), *of_norm)
-        call("tail_backward", grad.dtype, *terms, *self._settings(), grad, *results)
-        return out
-
-    def _settings(self) -> tuple[Tensor | float | None, ...]:
-        return (self.gain, self.bias, *self.stimulus.shape, self.activation, self.eps)
 
     def _check(self, per_row: Tensor | None, per_graph: Tensor | None) -> None:
         shapes = (self.stimulus.shape, (self.graphs, self.stimulus.shape[1]))

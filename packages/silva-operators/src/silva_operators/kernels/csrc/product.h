@@ -39,10 +39,14 @@ void multiply_block(const T* left, Index row_step, Index depth_step, Index rows,
     auto panel = [&](auto shape) INLINED {
       constexpr int vectors = shape(), height = vectors == 5 ? 5 : vectors == 3 ? 4 : 6;
       int lanes = int(std::min<Index>(kLanes<T>, columns - at - (vectors - 1) * kLanes<T>));
-      for (Index row = 0; row < rows; row += height)
+      for (Index row = 0; row < rows; row += height) {
+        // A tile reads several rows in turn, which the processor does not foresee.
+        if (depth_step == 1 && at == 0)
+          prefetch<3>(left + (row + height) * row_step, height * depth);
         multiply_tile<height, vectors, accumulate>(
             left + row * row_step, row_step, depth_step, rows - row, right + at, columns, depth,
             lanes, bias ? bias + at : nullptr, out + row * columns + at);
+      }
       at += vectors * kLanes<T>;
     };
     Index remaining = (columns - at + kLanes<T> - 1) / kLanes<T>;

@@ -237,9 +237,10 @@ INLINE bool outgrows_cache(Index items) {
 }
 constexpr Index kFetchAhead = 96;
 
-template <class T>
+// A closeness of 3 asks for the fastest cache, and 2 for the next.
+template <int closeness = 2, class T>
 INLINE void prefetch(const T* from, Index count) {
-  for (Index at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(from + at, 0, 2);
+  for (Index at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(from + at, 0, closeness);
 }
 
 // Calls body(part, parts) once on each thread. Small jobs stay on the calling thread.

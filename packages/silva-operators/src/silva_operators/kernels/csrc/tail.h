@@ -16,6 +16,7 @@ enum Activation : Index { kIdentity, kRelu, kTanh };
 #define TAIL_INPUTS                                                                            \
   const T *stimulus, const T *per_row, const T *per_graph, const Id *batch, const T *gain,     \
       const T *bias, Index rows, Index width, Activation activation, double eps
+#define TAIL_ARGUMENTS stimulus, per_row, per_graph, batch, gain, bias, rows, width, activation, eps
 
 // Rows go four at a time, which shares the lane sums and hides their latency.
 template <class T>
@@ -63,64 +64,79 @@ struct TailRows {
   }
 };
 
-// `total`, unless null, gets the terms' sum, which is all that backward needs of them.
+// `out` starts at row `begin`. `total`, unless null, gets the terms' sum, which is all that
+// backward needs of them.
 template <class T>
-void tail_forward(Index threads, TAIL_INPUTS, T* total, T* out) {
+INLINE void tail_forward_rows(TailRows<T>& block, Index begin, Index end, TAIL_INPUTS, T* total,
+                              T* out) {
+  for (Index first = begin; first < end; first += 4) {
+    int count = int(std::min<Index>(4, end - first));
+    block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps),
+                  total);
+    for (int i = 0; i < count; ++i)
+      for_vectors<T>(width, [&](Index c, int lanes) INLINED {
+        Vec<T> x = gain ? block.normalised(i, c) * load(gain + c, lanes) + load(bias + c, lanes)
+                        : load(block.row(i) + c);
+        store(out + (first - begin + i) * width + c, x, lanes);
+      });
+  }
+}
+
+// `grad` starts at row `begin`. Writes `grad_sum`, and adds to whichever of the last three is not
+// null. Those of the gain and the bias have a row for each thread.
+template <class T>
+INLINE void tail_backward_rows(TailRows<T>& block, Index begin, Index end, Index part, TAIL_INPUTS,
+                               const T* grad, T* grad_sum, T* grad_stimulus, T* grad_gain,
+                               T* grad_bias) {
+  for (Index first = begin; first < end; first += 4) {
+    int count = int(std::min<Index>(4, end - first));
+    block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps));
+    Vec<T> sums[4] = {}, moments[4] = {};
+    if (gain)
+      for_vectors<T>(width, [&](Index c, int lanes) INLINED {
+        Vec<T> for_gain = {}, for_bias = {}, scale = load(gain + c, lanes);
+        UNROLL for (int i = 0; i < 4; ++i) {
+          if (i >= count) break;
+          Vec<T> g = load(grad + (first - begin + i) * width + c, lanes);
+          Vec<T> product = g * block.normalised(i, c);
+          for_gain += product, for_bias += g;
+          sums[i] += g * scale, moments[i] += product * scale;
+        }
+        if (grad_gain) add(grad_gain + part * width + c, for_gain, lanes);
+        if (grad_bias) add(grad_bias + part * width + c, for_bias, lanes);
+      });
+    Quad<T> mean = sum_lanes_of_four<T>(sums) / T(width);
+    Quad<T> moment = sum_lanes_of_four<T>(moments) / T(width);
+    for (int i = 0; i < count; ++i) {
+      Index start = (first + i) * width;
+      for_vectors<T>(width, [&](Index c, int lanes) INLINED {
+        Vec<T> g = load(grad + (start - begin * width) + c, lanes), x = load(block.row(i) + c);
+        if (gain)
+          g = (g * load(gain + c, lanes) - mean[i] - block.normalised(i, c) * moment[i]) *
+              block.inverse_deviation[i];
+        if (activation == kRelu) g = x <= 0 ? Vec<T>{} : g;
+        if (activation == kTanh) g *= 1 - x * x;
+        store(grad_sum + start + c, g, lanes);
+        if (grad_stimulus) add(grad_stimulus + start + c, g, lanes);
+      });
+    }
+  }
+}
+
+template <class T>
+void tail_forward(Index threads, TAIL_INPUTS, T* out) {
   for_row_ranges(threads, rows, width, [=](Index begin, Index end, Index) {
     TailRows<T> block(width);
-    for (Index first = begin; first < end; first += 4) {
-      int count = int(std::min<Index>(4, end - first));
-      block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps),
-                    total);
-      for (int i = 0; i < count; ++i)
-        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
-          Vec<T> x = gain ? block.normalised(i, c) * load(gain + c, lanes) + load(bias + c, lanes)
-                          : load(block.row(i) + c);
-          store(out + (first + i) * width + c, x, lanes);
-        });
-    }
+    tail_forward_rows<T>(block, begin, end, TAIL_ARGUMENTS, nullptr, out + begin * width);
   });
 }
 
-// Writes `grad_sum`, and adds to whichever of the last three is not null. Those of the gain and the
-// bias have a row for each thread.
 template <class T>
-void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* grad_stimulus,
-                   T* grad_gain, T* grad_bias) {
+void tail_backward(Index threads, TAIL_INPUTS, const T* grad, T* grad_sum, T* grad_gain,
+                   T* grad_bias) {
   for_row_ranges(threads, rows, width, [=](Index begin, Index end, Index part) {
     TailRows<T> block(width);
-    for (Index first = begin; first < end; first += 4) {
-      int count = int(std::min<Index>(4, end - first));
-      block.compute(first, count, stimulus, per_row, per_graph, batch, activation, gain, T(eps));
-      Vec<T> sums[4] = {}, moments[4] = {};
-      if (gain)
-        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
-          Vec<T> for_gain = {}, for_bias = {}, scale = load(gain + c, lanes);
-          UNROLL for (int i = 0; i < 4; ++i) {
-            if (i >= count) break;
-            Vec<T> g = load(grad + (first + i) * width + c, lanes);
-            Vec<T> product = g * block.normalised(i, c);
-            for_gain += product, for_bias += g;
-            sums[i] += g * scale, moments[i] += product * scale;
-          }
-          if (grad_gain) add(grad_gain + part * width + c, for_gain, lanes);
-          if (grad_bias) add(grad_bias + part * width + c, for_bias, lanes);
-        });
-      Quad<T> mean = sum_lanes_of_four<T>(sums) / T(width);
-      Quad<T> moment = sum_lanes_of_four<T>(moments) / T(width);
-      for (int i = 0; i < count; ++i) {
-        Index start = (first + i) * width;
-        for_vectors<T>(width, [&](Index c, int lanes) INLINED {
-          Vec<T> g = load(grad + start + c, lanes), x = load(block.row(i) + c);
-          if (gain)
-            g = (g * load(gain + c, lanes) - mean[i] - block.normalised(i, c) * moment[i]) *
-                block.inverse_deviation[i];
-          if (activation == kRelu) g = x <= 0 ? Vec<T>{} : g;
-          if (activation == kTanh) g *= 1 - x * x;
-          store(grad_sum + start + c, g, lanes);
-          if (grad_stimulus) add(grad_stimulus + start + c, g, lanes);
-        });
-      }
-    }
+    tail_backward_rows<T>(block, begin, end, part, TAIL_ARGUMENTS, grad + begin * width, grad_sum,
+                          nullptr, grad_gain, grad_bias);
   });
 }
