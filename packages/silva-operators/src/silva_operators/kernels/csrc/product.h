@@ -65,6 +65,7 @@ template <class T, class Body>
 INLINE void for_non_zeros(const T* row, Index length, Body body) {
   for (Index start = 0; start < length; start += 64) {
     uint64_t found = 0;
+    prefetch(row + start + 1024, 64);  // the scan crosses a page sooner than memory answers
     for_vectors<T>(std::min<Index>(64, length - start), [&](Index at, int lanes) INLINED {
       Vec<T> x = load(row + start + at, lanes);
       found |= lanes_above<T>(x < 0 ? -x : x, 0) << at;
